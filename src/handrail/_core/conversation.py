@@ -1,0 +1,67 @@
+"""What is said to a model and what it says back, free of any provider's types."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from handrail._core.usage import Usage
+
+
+class Price(NamedTuple):
+    """US dollars per million tokens, for a model that genai-prices does not know."""
+
+    input: Decimal
+    output: Decimal
+
+
+class Finish(StrEnum):
+    STOP = "stop"
+    LENGTH = "length"
+    REFUSAL = "refusal"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolOffer:
+    name: str
+    description: str
+    schema: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: str  # JSON text as the model wrote it, so possibly invalid
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A model's answer with its reasoning removed. Everything but `native` goes to the journal."""
+
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    finish: Finish = Finish.STOP
+    usage: Usage | None = None  # None: the provider reported none
+    # The provider's own message, thinking included. It lives in memory for one claim and is None on replay.
+    native: object = field(default=None, repr=False, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """An earlier turn: the reply, one observation for each of its calls, and what was then said to the model."""
+
+    reply: Reply
+    observations: tuple[str, ...] = ()
+    remark: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """One request to a model."""
+
+    instructions: str
+    data: str = ""  # text or JSON; the user message
+    history: tuple[Exchange, ...] = ()
+    tools: tuple[ToolOffer, ...] = ()
+    schema: dict[str, Any] | None = None  # JSON Schema of the answer, of any root type; None for free text
+    max_output_tokens: int = 4096
