@@ -1,0 +1,105 @@
+"""Builds pydantic-ai models from names, and fits any model to Handrail's promises."""
+
+import os
+import re
+from copy import copy
+from typing import Any, cast
+from urllib.parse import urlsplit
+
+from pydantic_ai.exceptions import UserError
+from pydantic_ai.models import Model, infer_model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.instrumented import InstrumentedModel
+from pydantic_ai.models.wrapper import WrapperModel
+
+from handrail._core.failures import CallFailed, Failure, FailureKind
+from handrail._models.reasoning import COMMON_TAGS
+
+EXTRAS = ("openai", "anthropic", "google")
+NAMING = "Write it as provider:model, such as openai:gpt-5-mini, anthropic:claude-haiku-4-5 or ollama:qwen3."
+UNUSED_TAGS = ("<earlier-reasoning>", "</earlier-reasoning>")
+
+
+def open_by_name(name: str) -> Model:
+    """The model that `name` stands for, with credentials from the provider's usual variables."""
+    provider, _, bare = name.partition(":")
+    if not bare.strip():
+        raise _unusable(f"Unknown model {name!r}. {NAMING}")
+    try:
+        if provider in ("openai", "openai-chat") and not is_openai(os.environ.get("OPENAI_BASE_URL")):
+            return _compatible(bare)
+        return infer_model(name)
+    except ImportError as error:
+        raise _unusable(f"Model {name} needs a package that is not installed. {_install_command(error)}") from None
+    except Exception as error:  # each SDK has its own class for a missing key or a bad address
+        raise _unusable(_explain(name, error)) from None
+
+
+def is_openai(base_url: str | None) -> bool:
+    return not base_url or f".{urlsplit(base_url).hostname}".endswith(".api.openai.com")
+
+
+def adapt(model: Model) -> Model:
+    """`model`, or a copy of it that makes no spans and leaves reasoning tags in the text."""
+    if isinstance(model, InstrumentedModel):
+        return adapt(model.wrapped)
+    if isinstance(model, FallbackModel):
+        raise _unusable("A FallbackModel makes attempts that no budget sees. Give Handrail its models one by one.")
+    if isinstance(model, WrapperModel):
+        wrapper = copy(model)
+        wrapper.wrapped = adapt(model.wrapped)
+        return wrapper
+    if not isinstance(model, Model):
+        raise _unusable(f"A model is a name or a pydantic-ai Model, not {type(model).__name__}.")
+    if model.provider is None:
+        return model
+    # pydantic-ai drops the tag of an unclosed <think> and hands over what follows as the answer. Told to look for
+    # other tags, it leaves the text whole, and the reasoning can still be recognised.
+    own_tags = model.profile.get("thinking_tags", COMMON_TAGS)
+    adapted = copy(model)
+    vars(adapted)["profile"] = {**model.profile, "thinking_tags": UNUSED_TAGS, "handrail_thinking_tags": own_tags}
+    return adapted
+
+
+def thinking_tags(model: Model) -> tuple[str, str]:
+    """The tags between which an adapted model reasons."""
+    return cast("tuple[str, str]", model.profile.get("handrail_thinking_tags", COMMON_TAGS))
+
+
+def _compatible(name: str) -> Model:
+    """A model on an OpenAI-compatible server: all of them have Chat Completions, few have Responses."""
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    provider = OpenAIProvider()
+    known = provider.model_profile(name) or {}
+    profile: Any = {
+        # llama-server ignores the newer name of the output cap. Only OpenAI's reasoning models insist on it.
+        "openai_chat_supports_max_completion_tokens": bool(known.get("openai_supports_reasoning")),
+        # Such servers constrain the output to a schema without showing it to the model.
+        "native_output_requires_schema_in_instructions": True,
+        "openai_chat_supports_multiple_system_messages": False,
+    }
+    return OpenAIChatModel(name, provider=provider, profile=profile)
+
+
+def _install_command(error: ImportError) -> str:
+    wanted = re.search(r"pydantic-ai-slim\[([\w-]+)\]", str(error))
+    if wanted is None:
+        return str(error)
+    if wanted[1] in EXTRAS:
+        return f'Run `pip install ".[{wanted[1]}]"` in Handrail\'s checkout.'
+    return f'Run `pip install "{wanted[0]}"`.'
+
+
+def _explain(name: str, error: Exception) -> str:
+    said = str(error)
+    if isinstance(error, UserError) and said.startswith("Unknown "):
+        return f"Unknown model {name!r}. {NAMING}"
+    if variable := re.search(r"`([A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+)`", said):
+        return f"Model {name} is not set up. Set the {variable[1]} environment variable."
+    return f"Model {name} is not set up: {said.partition(chr(10))[0][:200]}"
+
+
+def _unusable(message: str) -> CallFailed:
+    return CallFailed(Failure(FailureKind.INVALID, message))

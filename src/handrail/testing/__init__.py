@@ -1,0 +1,5 @@
+"""Tools for testing flows."""
+
+from handrail.testing._scripted import ScriptedModel
+
+__all__ = ["ScriptedModel"]
