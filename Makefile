@@ -1,0 +1,64 @@
+# Needs only Python 3.11 or newer and make. Each target sets up what it uses.
+PYTHON ?= python3
+VENV ?= .venv
+HANDRAIL_TOOLS ?= $(HOME)/.cache/handrail-tools
+
+BIN := $(VENV)/bin
+PEERS := .tools/peers
+INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+
+.PHONY: help demo test test-3.13 lint format bench tools constraints
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: $(VENV)/.core ## Run the bundled bank reconciliation
+	@$(BIN)/handrail demo $(ARGS)
+
+test: $(VENV)/.dev ## Run the tests; those that need an absent service are skipped
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+test-3.13: ## Run the tests on the Python 3.13 that `make tools` installs
+	$(MAKE) test PYTHON="$(HANDRAIL_TOOLS)/python3.13/bin/python" VENV=.tools/venv-3.13
+
+lint: $(VENV)/.dev ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports --no-cache
+
+format: $(VENV)/.dev ## Format the code and sort imports
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+bench: $(VENV)/.dev $(PEERS)/.installed ## Measure Handrail beside its peers; ARGS=--help lists the options
+	$(BIN)/python -m bench --peers-python $(PEERS)/bin/python $(ARGS)
+
+tools: ## Install Temporal, a local model and the other programs of the integration tests
+	PYTHON="$(PYTHON)" HANDRAIL_TOOLS="$(HANDRAIL_TOOLS)" bash scripts/tools.sh
+
+constraints: $(BIN)/python ## Pin versions again after a change of dependencies; ARGS=--upgrade takes the newest
+	$(BIN)/python $(INSTALL) uv
+	$(PIN) pyproject.toml --all-extras --output-file constraints.txt $(ARGS)
+	$(PIN) bench/peers.in --output-file bench/constraints.txt $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Handrail needs Python 3.11 or newer: add PYTHON=python3.11")'
+	@$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Handrail in $(VENV) ..."
+	@$(BIN)/python $(INSTALL) --constraint constraints.txt --editable .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Handrail, its extras and the test tools in $(VENV) ..."
+	@$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[dev]'
+	@touch $@ $(VENV)/.core
+
+$(PEERS)/.installed: bench/peers.in bench/constraints.txt
+	@echo "Installing the peers in $(PEERS) ..."
+	@$(PYTHON) -m venv $(PEERS)
+	@$(PEERS)/bin/python $(INSTALL) --constraint bench/constraints.txt --requirement bench/peers.in
+	@touch $@

@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Installs the programs that the integration tests run against, each in a folder of its own under $HANDRAIL_TOOLS.
+# Safe to repeat: a folder is rebuilt only if its packages changed or its last install did not finish.
+set -euo pipefail
+
+export HANDRAIL_TOOLS=${HANDRAIL_TOOLS:-$HOME/.cache/handrail-tools}
+
+if ! command -v micromamba >/dev/null; then
+  echo "micromamba is needed for Temporal, llama.cpp and Python 3.13. Install it, then run this again." >&2
+  exit 1
+fi
+
+from_pypi() {
+  "${PYTHON:-python3}" -m venv "$1"
+  "$1/bin/python" -m pip install --quiet --disable-pip-version-check "${@:2}"
+}
+
+from_conda_forge() {
+  micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+}
+
+provide() {
+  local name=$1 source=$2 packages=("${@:3}")
+  local folder=$HANDRAIL_TOOLS/$name
+  [ "$(cat "$folder/.installed" 2>/dev/null)" != "${packages[*]}" ] || return 0
+  echo "Installing $name in $folder"
+  rm -rf "$folder"
+  "$source" "$folder" "${packages[@]}"
+  echo "${packages[*]}" >"$folder/.installed"
+}
+
+provide temporal from_conda_forge temporalio-cli
+provide mcp-servers from_pypi mcp-server-time mcp-server-git
+provide oidc from_pypi oidc-provider-mock 'authlib<1.6'
+provide schemathesis from_pypi schemathesis
+provide pyright from_pypi 'pyright[nodejs]'
+provide python3.13 from_conda_forge python=3.13 pip
+
+bash "$(dirname "$0")/local-model.sh"
