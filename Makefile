@@ -5,8 +5,11 @@ HANDRAIL_TOOLS ?= $(HOME)/.cache/handrail-tools
 
 BIN := $(VENV)/bin
 PEERS := .tools/peers
-INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+INSTALL := -m pip install -qq --disable-pip-version-check
 PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+
+# Tests start many processes, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test test-3.13 lint format bench tools constraints
 

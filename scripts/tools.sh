@@ -12,7 +12,7 @@ fi
 
 from_pypi() {
   "${PYTHON:-python3}" -m venv "$1"
-  "$1/bin/python" -m pip install --quiet --disable-pip-version-check "${@:2}"
+  "$1/bin/python" -m pip install -qq --disable-pip-version-check "${@:2}"
 }
 
 from_conda_forge() {
@@ -29,11 +29,11 @@ provide() {
   echo "${packages[*]}" >"$folder/.installed"
 }
 
-provide temporal from_conda_forge temporalio-cli
-provide mcp-servers from_pypi mcp-server-time mcp-server-git
-provide oidc from_pypi oidc-provider-mock 'authlib<1.6'
-provide schemathesis from_pypi schemathesis
-provide pyright from_pypi 'pyright[nodejs]'
+provide temporal from_conda_forge temporalio-cli=1.7
+provide mcp-servers from_pypi mcp-server-time==2026.10.19 mcp-server-git==2026.10.19 'mcp==2.4.*'
+provide oidc from_pypi oidc-provider-mock==0.3.4 'authlib<1.6'
+provide schemathesis from_pypi schemathesis==4.32.5
+provide pyright from_pypi 'pyright[nodejs]==1.1.414'
 provide python3.13 from_conda_forge python=3.13 pip
 
 bash "$(dirname "$0")/local-model.sh"

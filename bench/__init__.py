@@ -1,0 +1,1 @@
+"""Handrail measured beside its peers. Run it with `make bench`."""

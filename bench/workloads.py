@@ -1,0 +1,128 @@
+"""The table: what is run, on whom, what is measured, and what Handrail must reach."""
+
+from dataclasses import dataclass
+
+CONTENDERS = {"handrail": "Handrail", "langgraph": "LangGraph", "dbos": "DBOS", "burr": "Burr", "floor": "Floor"}
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on Handrail's median: as a multiple of a peer's median, or with no peer in the metric's own unit."""
+
+    bound: float
+    peer: str | None = None
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    unit: str
+    targets: tuple[Target, ...] = ()
+    higher_is_better: bool = False
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`measure` names a function of `bench.measures`; `size` counts runs, or steps for the long run."""
+
+    name: str
+    title: str
+    measure: str
+    database: str
+    size: int
+    contenders: tuple[str, ...]
+    metrics: tuple[Metric, ...]
+    in_flight: int = 1
+
+    def scaled_size(self, scale: float) -> int:
+        return max(1, round(self.size * scale))
+
+    def heading(self, scale: float) -> str:
+        return self.title.format(size=f"{self.scaled_size(scale):,}")
+
+
+def rate(*targets: Target) -> Metric:
+    return Metric("rate", "runs/s", targets, higher_is_better=True)
+
+
+WORKLOADS = (
+    Workload(
+        name="throughput-sqlite",
+        title="{size} runs of five 200-byte reads, 64 in flight, SQLite",
+        measure="throughput",
+        database="sqlite",
+        size=1000,
+        in_flight=64,
+        contenders=("handrail", "langgraph", "dbos", "burr", "floor"),
+        metrics=(rate(Target(6, "langgraph"), Target(6, "dbos"), Target(1.5, "burr")),),
+    ),
+    Workload(
+        name="throughput-postgres",
+        title="{size} runs of five 200-byte reads, 64 in flight, PostgreSQL",
+        measure="throughput",
+        database="postgres",
+        size=1000,
+        in_flight=64,
+        contenders=("handrail", "langgraph", "dbos", "floor"),
+        metrics=(rate(Target(3, "langgraph"), Target(3, "dbos")),),
+    ),
+    Workload(
+        name="latency",
+        title="{size} runs of five 200-byte reads, one at a time, SQLite",
+        measure="latency",
+        database="sqlite",
+        size=200,
+        contenders=("handrail", "langgraph", "dbos", "burr", "floor"),
+        metrics=(Metric("time per run", "ms", (Target(0.7, "langgraph"),)),),
+    ),
+    Workload(
+        name="long-run",
+        title="One run of {size} steps of 1 KB, SQLite (LangGraph with its beta delta channel)",
+        measure="long_run",
+        database="sqlite",
+        size=1000,
+        contenders=("handrail", "langgraph", "dbos", "floor"),
+        metrics=(
+            Metric("stored per 1,000 steps", "MB", (Target(2.2),)),
+            Metric("time per step", "ms"),
+            Metric("time per step over that of a run a tenth as long", "times", (Target(1.2),)),
+        ),
+    ),
+    Workload(
+        name="waiting-sqlite",
+        title="{size} runs waiting for a person, SQLite",
+        measure="waiting",
+        database="sqlite",
+        size=2000,
+        contenders=("handrail", "langgraph", "dbos"),
+        metrics=(
+            Metric("added memory", "MB", (Target(2),)),
+            Metric("idle CPU", "%", (Target(1),)),
+            Metric("time to resume", "ms", (Target(0.1, "dbos"),)),
+        ),
+    ),
+    Workload(
+        name="waiting-postgres",
+        title="{size} runs waiting for a person, PostgreSQL",
+        measure="waiting",
+        database="postgres",
+        size=2000,
+        contenders=("handrail", "langgraph", "dbos"),
+        metrics=(
+            Metric("added memory", "MB"),
+            Metric("idle CPU", "%"),
+            Metric("time to resume", "ms", (Target(1, "dbos"),)),
+        ),
+    ),
+    Workload(
+        name="start-up",
+        title="`handrail status` over {size} runs, against importing LangGraph",
+        measure="start_up",
+        database="sqlite",
+        size=100,
+        contenders=("handrail", "langgraph"),
+        metrics=(Metric("whole process", "ms", (Target(1, "langgraph"),)),),
+    ),
+)
+
+BY_NAME = {workload.name: workload for workload in WORKLOADS}

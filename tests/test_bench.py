@@ -1,0 +1,60 @@
+"""The benchmark's bookkeeping: it takes turns, refuses unfair or wrong trials, and calls a miss a miss."""
+
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from bench import chart, measures, report
+from bench.contenders import floor
+from bench.rounds import Plan, Trial, run_rounds
+from bench.trial import check_durability
+from bench.workloads import BY_NAME
+
+
+def plan(workload, contenders, rounds=1):
+    return Plan([BY_NAME[workload]], contenders, rounds, scale=0.01, peers_python=sys.executable)
+
+
+def test_each_round_starts_with_another_contender():
+    order = plan("latency", ["handrail", "dbos", "burr"], rounds=2).order()
+    assert [name for _, name in order] == ["handrail", "dbos", "burr", "dbos", "burr", "handrail"]
+
+
+@pytest.mark.parametrize(
+    ("workload", "metric", "ours", "verdict"),
+    [
+        ("throughput-sqlite", "rate", [590, 600, 9000], "at least 6 times LangGraph: 6.00, met"),
+        ("throughput-sqlite", "rate", [500, 590, 9000], "at least 6 times LangGraph: 5.90, MISSED"),
+        ("latency", "time per run", [60], "at most 0.7 times LangGraph: 0.60, met"),
+        ("latency", "time per run", [80], "at most 0.7 times LangGraph: 0.80, MISSED"),
+        ("latency", "time per run", [], "at most 0.7 times LangGraph: not measured"),
+    ],
+)
+def test_a_target_is_judged_on_medians(workload, metric, ours, verdict):
+    trials = [Trial(workload, "langgraph", {metric: 100}), *(Trial(workload, "handrail", {metric: n}) for n in ours)]
+    assert verdict in report.markdown(list(report.compare(plan(workload, []), trials)))
+
+
+def test_a_contender_that_does_not_wait_for_the_disk_is_refused(sqlite_db):
+    with floor.Entry(sqlite_db, 1) as contender:
+        contender.connection.execute("PRAGMA synchronous=NORMAL")
+        with pytest.raises(RuntimeError, match="Not the agreed durability"):
+            check_durability(contender, "sqlite")
+
+
+def test_a_contender_that_drops_a_run_is_refused(sqlite_db):
+    class Forgetful(floor.Entry):
+        def run_many(self, job, count):
+            return super().run_many(job, count - 1)
+
+    with Forgetful(sqlite_db, 1) as contender, pytest.raises(RuntimeError, match="Expected 20 results"):
+        measures.throughput(contender, 20)
+
+
+def test_a_real_trial_reaches_the_chart():
+    small = plan("throughput-sqlite", ["floor"])
+    trials = list(run_rounds(small))
+    assert [trial.error for trial in trials] == [None]
+    drawing = ElementTree.fromstring(chart.svg(list(report.compare(small, trials))))
+    assert {"Floor", report.figure(trials[0].figures["rate"])} <= set(drawing.itertext())
