@@ -16,7 +16,7 @@ from handrail._core.failures import CallFailed, Failure, FailureKind
 from handrail._models.reasoning import COMMON_TAGS
 
 EXTRAS = ("openai", "anthropic", "google")
-NAMING = "Write it as provider:model, such as openai:gpt-5-mini, anthropic:claude-haiku-4-5 or ollama:qwen3."
+NAMING = "Write it as provider:model, such as openai:gpt-5.6-sol, anthropic:claude-sonnet-5-5 or ollama:qwen3."
 UNUSED_TAGS = ("<earlier-reasoning>", "</earlier-reasoning>")
 
 

@@ -65,8 +65,8 @@ def _reply(response: ModelResponse, answer: AnswerFormat, tags: tuple[str, str],
         return Reply(said, (), Finish.REFUSAL, usage, response)
     if response.finish_reason == "length":
         return Reply(text, (), Finish.LENGTH, usage, response)  # no calls: a cut one can look whole
-    if response.finish_reason == "error":
-        raise CallFailed(Failure(FailureKind.TRANSIENT, "The model broke off its reply with an error.", billable=True))
+    if response.finish_reason == "error" or not (response.parts or response.finish_reason):
+        raise CallFailed(Failure(FailureKind.TRANSIENT, "The model broke off without an answer.", billable=True))
     calls = tuple(ToolCall(part.tool_name, _arguments(part, tags)) for part in response.tool_calls)
     return Reply(text if calls else answer.read(text), calls, Finish.STOP, usage, response)
 

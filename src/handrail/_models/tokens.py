@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import string
 
 from handrail._core.conversation import Exchange, Prompt
 
@@ -14,14 +13,15 @@ FOR_TOOLS = 600
 FOR_SCHEMA = 200
 
 TOKENS_PER_SMALL_LETTER = 0.65  # enough for random letters; English needs a third of it
-SMALL_LETTERS = string.ascii_lowercase.encode()
+# A run of small letters, less the first one unless a space leads it: between digits, a letter is a whole token.
+JOINED_LETTERS = re.compile(rb"(?<=[a-z ])[a-z]+")
 SPACE_BEFORE_WORD = re.compile(rb" (?=[a-z]{2})")
 
 
 def most_tokens(text: str) -> int:
     """Byte-level tokenizers spend at most one token a byte. Only small ASCII letters reliably cost less."""
     raw = text.encode(errors="surrogatepass")
-    others = len(raw.translate(None, SMALL_LETTERS))
+    others = len(JOINED_LETTERS.sub(b"", raw))
     joined_spaces = SPACE_BEFORE_WORD.subn(b"", raw)[1]
     return others - joined_spaces + math.ceil((len(raw) - others) * TOKENS_PER_SMALL_LETTER)
 
