@@ -19,8 +19,8 @@ def svg(comparisons: list[Comparison]) -> str:
         top += HEADER + ROW * len(comparison.samples) + MARGIN
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {top}" width="{WIDTH}" role="img"'
-            f' font-family="sans-serif" font-size="13" fill="{INK}">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {top}" width="{WIDTH}" height="{top}"'
+            f' role="img" font-family="sans-serif" font-size="13" fill="{INK}">',
             "<title>Handrail beside its peers</title>",
             '<rect width="100%" height="100%" fill="white"/>',
             *shapes,
