@@ -1,0 +1,58 @@
+"""A durable control plane for LLM agents: the model proposes, code decides."""
+
+from handrail._app.app import App
+from handrail._core.budget import Budget
+from handrail._core.call import Call
+from handrail._core.conversation import Price
+from handrail._core.errors import (
+    ChildFailed,
+    Declined,
+    Denied,
+    Expired,
+    HandrailError,
+    InvalidOutput,
+    Overloaded,
+    Rejected,
+    StepError,
+    StepFailed,
+    StepStopped,
+    Transient,
+)
+from handrail._core.flows import Schedule
+from handrail._core.lifecycle import Status
+from handrail._core.records import RunInfo
+from handrail._core.rules import Action, Allow, Approval, Deny
+from handrail._core.stops import Stop
+from handrail._core.usage import Usage
+from handrail._operations.operator import Operator
+from handrail._patterns.run import Run
+
+__all__ = [
+    "Action",
+    "Allow",
+    "App",
+    "Approval",
+    "Budget",
+    "Call",
+    "ChildFailed",
+    "Declined",
+    "Denied",
+    "Deny",
+    "Expired",
+    "HandrailError",
+    "InvalidOutput",
+    "Operator",
+    "Overloaded",
+    "Price",
+    "Rejected",
+    "Run",
+    "RunInfo",
+    "Schedule",
+    "Status",
+    "StepError",
+    "StepFailed",
+    "StepStopped",
+    "Stop",
+    "Transient",
+    "Usage",
+]

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 FIRST_BACKOFF_SECONDS = 0.5
 LONGEST_BACKOFF_SECONDS = 300.0
+LONGEST_ASKED_SECONDS = 7 * 86_400.0
 
 
 class FailureKind(StrEnum):
@@ -39,4 +40,4 @@ def backoff(attempt: int, jitter: float, *, asked: float | None = None, first: f
     The server's delay is a floor. Jitter is added above it, so that throttled callers do not return together.
     """
     ceiling = min(first * 2.0 ** min(attempt - 1, 30), LONGEST_BACKOFF_SECONDS)
-    return max(ceiling / 2, asked or 0.0) + jitter * ceiling / 2
+    return max(ceiling / 2, min(asked or 0.0, LONGEST_ASKED_SECONDS)) + jitter * ceiling / 2

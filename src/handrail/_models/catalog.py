@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -27,13 +28,19 @@ class Models:
         # Models are unhashable, so they are found by id. Keeping each one stops its id from being reused.
         self._known: dict[str | int, tuple[ModelLike, Endpoint]] = {}
         self._opened: list[Model] = []
+        self._connecting = threading.Lock()
 
     def endpoint(self, model: ModelLike) -> Endpoint:
         """Raises `CallFailed` with a remedy if the model cannot be used. Sends nothing."""
-        key = model if isinstance(model, str) else id(model)
-        if key not in self._known:
-            self._known[key] = (model, self._connect(model))
-        return self._known[key][1]
+        with self._connecting:
+            if _key(model) not in self._known:
+                self._known[_key(model)] = (model, self._connect(model))
+            return self._known[_key(model)][1]
+
+    def known(self, model: ModelLike) -> Endpoint | None:
+        """The endpoint, if it has been used before."""
+        found = self._known.get(_key(model))
+        return found[1] if found else None
 
     async def aclose(self) -> None:
         """Close the clients that were opened by name. A `Model` object stays its owner's to close."""
@@ -52,3 +59,7 @@ class Models:
             self._opened.append(model)
         name = model_name(given)
         return Endpoint(name, model, Tariff(model, self._prices.get(name) or self._prices.get(model.model_name)))
+
+
+def _key(model: ModelLike) -> str | int:
+    return model if isinstance(model, str) else id(model)

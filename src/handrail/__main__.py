@@ -1,0 +1,3 @@
+from handrail._cli import main
+
+main()

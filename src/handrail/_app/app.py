@@ -1,0 +1,185 @@
+"""An app: its definitions, and the runtime that serves them while it is open."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from handrail._app.decorators import CommandDecorator, FlowDecorator, ReadDecorator
+from handrail._app.settings import resolved
+from handrail._core.actors import Actor
+from handrail._core.bounds import check_count
+from handrail._core.budget import Budget
+from handrail._core.conversation import Price
+from handrail._core.errors import HandrailError, Invalid
+from handrail._core.flows import Job
+from handrail._core.names import check_name, folded
+from handrail._core.records import RunInfo
+from handrail._core.registry import Registry
+from handrail._core.rules import Rule
+from handrail._operations.operator import Operator
+from handrail._patterns.ask import listed
+from handrail._patterns.run import Run
+from handrail._runtime.config import Config
+from handrail._runtime.runtime import Runtime
+from handrail._workers.worker import DEFAULT_CONCURRENCY, Worker
+
+if TYPE_CHECKING:
+    from handrail._models import ModelLike
+
+R = TypeVar("R")
+RuleT = TypeVar("RuleT", bound=Rule)
+BudgetRuleT = TypeVar("BudgetRuleT", bound=Callable[..., Budget | None])
+Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
+
+
+class App:
+    """Flows, tools and rules under one name, on one database. Open it with `async with app`.
+
+    `model` may be a list: the default, then its fallbacks. `concurrency` caps the calls in flight to a dependency,
+    as in {"tool:refund": 4}. `lifespan` is an async context manager whose value handlers get as `call.deps`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        db: str | os.PathLike[str] | None = None,
+        model: ModelLike | Sequence[ModelLike] | None = None,
+        budget: Budget | None = None,
+        prices: Mapping[str, Price] | None = None,
+        concurrency: Mapping[str, int] | None = None,
+        environment: str | None = None,
+        policy_version: str | None = None,
+        notify: Sequence[str] = (),
+        lifespan: Lifespan | None = None,
+    ) -> None:
+        self.name = check_name(name, "An app's name")
+        for dependency, cap in (concurrency or {}).items():
+            if dependency.partition(":")[0] not in ("tool", "model", "server", "partner"):
+                raise Invalid(
+                    f"concurrency names {dependency!r}. Use tool:NAME, model:NAME, server:NAME or partner:NAME."
+                )
+            check_count(cap, f"The concurrency of {dependency}", least=1)
+        self._config = Config(
+            name=name,
+            db=os.fspath(db or ""),
+            models=listed(model),
+            prices=dict(prices or {}),
+            budget=budget,
+            environment=environment or "",
+            policy_version=policy_version and check_name(policy_version, "policy_version"),
+            concurrency=dict(concurrency or {}),
+            notify=(notify,) if isinstance(notify, str) else tuple(notify),
+        )
+        self._registry = Registry()
+        self._lifespan = lifespan
+        self._attachments: list[Lifespan] = []  # integrations, which are open while the app is
+        self._opened: tuple[Runtime, AsyncExitStack] | None = None
+        self._opening: asyncio.Lock | None = None
+        self._users = 0
+        self.read = ReadDecorator(self._registry)
+        self.command = CommandDecorator(self._registry)
+        self.flow = FlowDecorator(self._registry)
+
+    def policy(self, rule: RuleT) -> RuleT:
+        """Register a function of the `Action` that returns `Allow`, `Deny`, `Approval` or None."""
+        self._registry.add_rule(rule)
+        return rule
+
+    def budget(self, rule: BudgetRuleT) -> BudgetRuleT:
+        """Register a function of any of `tenant`, `user`, `environment`, `flow` and `risk` that returns a `Budget`."""
+        self._registry.add_budget_rule(rule)
+        return rule
+
+    async def run(
+        self,
+        job: Job[R],
+        *,
+        key: str | None = None,
+        tenant: str | None = None,
+        user: str | None = None,
+        budget: Budget | None = None,
+    ) -> RunInfo[R]:
+        """Work on a run here, until it ends or waits. The same key gives the same run."""
+        return await self.operator(user, tenant=tenant).run(job, key=key, budget=budget)
+
+    async def start(
+        self,
+        job: Job[R],
+        *,
+        key: str | None = None,
+        tenant: str | None = None,
+        user: str | None = None,
+        budget: Budget | None = None,
+    ) -> RunInfo[R]:
+        """Queue a run for the workers. The same key gives the same run."""
+        return await self.operator(user, tenant=tenant).start(job, key=key, budget=budget)
+
+    def run_sync(
+        self,
+        job: Job[R],
+        *,
+        key: str | None = None,
+        tenant: str | None = None,
+        user: str | None = None,
+        budget: Budget | None = None,
+    ) -> RunInfo[R]:
+        """`run` for scripts: opens the app, blocks, and closes it."""
+
+        async def opened() -> RunInfo[R]:
+            async with self:
+                return await self.run(job, key=key, tenant=tenant, user=user, budget=budget)
+
+        return asyncio.run(opened())
+
+    async def get(self, run_id: str) -> RunInfo[Any]:
+        return await self.operator().get(run_id)
+
+    async def work(self, *, until_idle: bool = False, concurrency: int = DEFAULT_CONCURRENCY) -> None:
+        """Be a worker until cancelled or, with `until_idle`, until nothing is due."""
+        worker = Worker(self._runtime, concurrency=check_count(concurrency, "concurrency", least=1))
+        await worker.work(until_idle=until_idle)
+
+    def operator(self, user: str | None = None, *, tenant: str | None = None) -> Operator:
+        """Operations in the name of `user`, within `tenant` or across all. The audit marks the name as asserted."""
+        name = None if user is None else folded(user, "A user's name")
+        return Operator(self._runtime, Actor(name, None if tenant is None else check_name(tenant, "A tenant's name")))
+
+    @property
+    def _runtime(self) -> Runtime:
+        if self._opened is None:
+            raise HandrailError(f"The app {self.name} is not open. Use it inside `async with app:`, or call run_sync.")
+        return self._opened[0]
+
+    async def __aenter__(self) -> Self:
+        self._users += 1
+        self._opening = self._opening or asyncio.Lock()
+        try:
+            async with self._opening:
+                self._opened = self._opened or await self._open()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._users -= 1
+        if self._users == 0:
+            opened, self._opened, self._opening = self._opened, None, None
+            if opened is not None:
+                await opened[1].aclose()
+
+    async def _open(self) -> tuple[Runtime, AsyncExitStack]:
+        runtime = Runtime(resolved(self._config), self._registry, Run)
+        async with AsyncExitStack() as stack:
+            if self._lifespan is not None:
+                runtime.deps = await stack.enter_async_context(self._lifespan())
+            for attachment in self._attachments:
+                await stack.enter_async_context(attachment())
+            await runtime.open()
+            stack.push_async_callback(runtime.close)
+            return runtime, stack.pop_all()

@@ -1,0 +1,157 @@
+"""Budgets and their arithmetic."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from datetime import timedelta
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from handrail._core.bounds import check_count, check_seconds
+from handrail._core.errors import Invalid
+from handrail._core.usage import Usage
+from handrail._core.values import explain
+
+AMOUNTS = ("model_calls", "tool_calls", "retries", "cost", "tokens", "input_tokens", "output_tokens")
+DURATIONS = ("working_time", "deadline", "step_timeout")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Limits on a run and all its children. An unset field inherits; `cost` is in US dollars.
+
+    `reserve` is the part of these limits that is kept back for the flow's `on_brake` handler.
+    """
+
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+    model_calls: int | None = None
+    tool_calls: int | None = None
+    tokens: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: Decimal | None = None
+    retries: int | None = None
+    working_time: timedelta | None = None
+    deadline: timedelta | None = None
+    depth: int | None = None
+    step_turns: int | None = None
+    step_timeout: timedelta | None = None
+    reserve: Budget | None = None
+
+    def __post_init__(self) -> None:
+        cost: object = self.cost
+        if isinstance(cost, int | float):
+            object.__setattr__(self, "cost", Decimal(str(cost)))
+        for name, value in _set_fields(self).items():
+            _check_field(name, value)
+
+
+def _set_fields(budget: Budget) -> dict[str, Any]:
+    return {field.name: value for field in fields(budget) if (value := getattr(budget, field.name)) is not None}
+
+
+def _check_field(name: str, value: object) -> None:
+    if name == "reserve":
+        if not isinstance(value, Budget) or value.reserve is not None:
+            raise Invalid(f"Budget.reserve must be a Budget with no reserve of its own, not {value!r}.")
+    elif name == "cost":
+        if not (isinstance(value, Decimal) and value.is_finite() and value >= 0):
+            raise Invalid(f"Budget.cost must be a Decimal of 0 or more, not {value!r}.")
+    elif name in DURATIONS:
+        check_seconds(value, f"Budget.{name}")
+    else:
+        check_count(value, f"Budget.{name}", least=int(name == "step_turns"))
+
+
+ROOT_DEFAULTS = Budget(
+    model_calls=8,
+    tool_calls=100,
+    tokens=120_000,
+    retries=10,
+    working_time=timedelta(minutes=15),
+    depth=3,
+    step_turns=3,
+    step_timeout=timedelta(seconds=45),
+)
+
+
+@lru_cache(maxsize=512)
+def layered(*layers: Budget | None) -> Budget:
+    """One budget from several, of which the later override the earlier, field by field."""
+    budget = Budget(**{name: value for layer in layers if layer for name, value in _set_fields(layer).items()})
+    for name, kept in _set_fields(budget.reserve or Budget()).items():
+        limit = getattr(budget, name)
+        if limit is not None and name in (*AMOUNTS, "working_time", "deadline") and kept > limit:
+            raise Invalid(f"Budget.reserve.{name} ({kept}) is above Budget.{name} ({limit}), of which it is a part.")
+    return budget
+
+
+def capped(budget: Budget, ceiling: Budget) -> Budget:
+    """The stricter of two budgets, field by field."""
+    lower = {
+        name: limit
+        for name, limit in _set_fields(ceiling).items()
+        if name != "reserve" and (getattr(budget, name) is None or limit < getattr(budget, name))
+    }
+    return replace(budget, **lower)
+
+
+def inherited(parent: Budget) -> Budget:
+    """What a child starts from. Amounts are left unset: each of its calls also holds against its ancestors."""
+    return Budget(
+        working_time=parent.working_time,
+        depth=parent.depth,
+        step_turns=parent.step_turns,
+        step_timeout=parent.step_timeout,
+    )
+
+
+@lru_cache(maxsize=512)
+def before_brake(budget: Budget) -> Budget:
+    """The amounts that the flow itself may spend: all but the reserve."""
+    if budget.reserve is None:
+        return budget
+    rest: dict[str, Any] = {
+        name: max(limit - kept, 0)
+        for name in AMOUNTS
+        if (limit := getattr(budget, name)) is not None and (kept := getattr(budget.reserve, name)) is not None
+    }
+    return replace(budget, **rest)
+
+
+def after_brake(budget: Budget, spent: Usage) -> Budget:
+    """The amounts that `on_brake` may bring the run to: the reserve on top of what is spent, within the whole."""
+    reserve = budget.reserve or Budget(model_calls=0, tool_calls=0)
+    reach = {name: getattr(spent, name) + kept for name in AMOUNTS if (kept := getattr(reserve, name)) is not None}
+    return capped(budget, Budget(**reach))
+
+
+def exceeded(budget: Budget, taken: Usage, wanted: Usage) -> str | None:
+    """The first limit that `wanted` would break on top of `taken`. A limit that it does not draw on is ignored."""
+    for name in AMOUNTS:
+        limit = getattr(budget, name)
+        if limit is not None and (amount := getattr(wanted, name)) and getattr(taken, name) + amount > limit:
+            return name
+    return None
+
+
+@lru_cache(maxsize=1)
+def _adapter() -> TypeAdapter[Budget]:
+    return TypeAdapter(Budget)
+
+
+@lru_cache(maxsize=512)
+def dump_budget(budget: Budget) -> str:
+    return _adapter().dump_json(budget, exclude_none=True).decode()
+
+
+@lru_cache(maxsize=512)
+def load_budget(text: str) -> Budget:
+    try:
+        return _adapter().validate_json(text)
+    except ValidationError as error:
+        raise Invalid(f"That is not a budget: {explain(error)}") from None

@@ -1,0 +1,70 @@
+"""Digests of values: SHA-256 over RFC 8785, after equal values have been given one spelling."""
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+import pydantic_core
+import rfc8785
+from pydantic import BaseModel
+
+VERSION = "1"
+_LARGEST_EXACT = 2**53 - 1
+
+
+def digest(value: object) -> str:
+    """The digest of a value that has passed `Codec.freeze` or `to_json`."""
+    return f"{VERSION}:{hashlib.sha256(canonical(value)).hexdigest()}"
+
+
+def canonical(value: object) -> bytes:
+    return rfc8785.dumps(_normal(value))
+
+
+def short_hash(*parts: str) -> str:
+    """128 bits that stand for a sequence of names."""
+    return hashlib.sha256(canonical(parts)).hexdigest()[:32]
+
+
+def _normal(value: Any) -> Any:
+    if value is None or type(value) in (str, bool, float):
+        return value
+    if isinstance(value, Enum):
+        return _normal(value.value)
+    if isinstance(value, int):
+        return value if abs(value) <= _LARGEST_EXACT else {"$integer": str(value)}
+    if isinstance(value, Mapping):
+        return {_key(key): _normal(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_normal(item) for item in value]
+    if isinstance(value, Decimal):
+        return _decimal(value)
+    if isinstance(value, datetime) and value.utcoffset() is not None:
+        return value.astimezone(UTC).isoformat()
+    if isinstance(value, set | frozenset):
+        return sorted(map(_normal, value), key=rfc8785.dumps)
+    if isinstance(value, BaseModel):
+        return _normal(dict(value))
+    if dataclasses.is_dataclass(value):
+        return {field.name: _normal(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return _normal(pydantic_core.to_jsonable_python(value, bytes_mode="base64"))
+
+
+def _key(key: object) -> str:
+    normal = _normal(key)
+    return normal if isinstance(normal, str) else rfc8785.dumps(normal).decode()
+
+
+def _decimal(value: Decimal) -> str:
+    """One spelling for 250, 250.00 and 2.5E+2. `Decimal.normalize` would round to the context's precision."""
+    sign, digits, exponent = value.as_tuple()
+    if not isinstance(exponent, int):
+        return str(value)
+    significant = "".join(map(str, digits)).rstrip("0")
+    if not significant:
+        return "0"
+    return f"{'-' * sign}{significant}e{exponent + len(digits) - len(significant)}"

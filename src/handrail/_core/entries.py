@@ -1,0 +1,101 @@
+"""The journal's entries, and which of them a retry inherits."""
+
+from collections.abc import Collection, Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from handrail._core.errors import STEP_ERRORS, StepError
+from handrail._core.usage import NOTHING, Usage
+from handrail._core.values import load
+
+
+class Kind(StrEnum):
+    READ = "read"
+    CODE = "code"
+    MODEL = "model"
+    COMMAND = "command"
+    INPUT = "input"
+    SLEEP = "sleep"
+    CHILD = "child"
+
+
+EFFECTS = (Kind.COMMAND, Kind.CHILD)
+BRAKE_BRANCH = "!brake/"  # where the steps of `on_brake` are recorded
+
+
+class Part(StrEnum):
+    """What an entry says of its step. A step has at most one outcome, and any number of the others before it."""
+
+    OUTCOME = "outcome"
+    ATTEMPT = "attempt"  # one that failed
+    BEGUN = "begun"  # a proposal, a question, a timer or a child is under way
+    ANSWER = "answer"
+
+
+class Entry(NamedTuple):
+    """One row of a run's journal.
+
+    `step` is the step's identity: its branch, then `name#occurrence`. A branch is a run of segments that each end
+    in a slash: `2.0/` is the first branch of the third fork, and `triage#0/` is the inside of a named step.
+    """
+
+    step: str
+    part: str
+    turn: int  # counts the step's entries, from 0
+    kind: str
+    name: str
+    digest: str
+    arguments: str | None = None
+    result: str | None = None
+    error: str | None = None  # the name of a StepError
+    detail: str | None = None  # JSON: message, reason, traceback, model, policy and the like
+    started_at: float = 0.0
+    seconds: float = 0.0
+    usage: Usage = NOTHING
+    inherited: bool = False
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return load(self.detail) or {}
+
+    def raise_error(self) -> None:
+        if self.error is not None:
+            details = self.details
+            error: StepError = STEP_ERRORS[self.error](
+                details.get("message", ""), reason=details.get("reason"), step=self.name
+            )
+            error.origin = self.step
+            raise error
+
+
+def parallel(one: str, other: str) -> bool:
+    """Whether two steps are on different branches of one fork, so that neither can have seen the other's result."""
+    for mine, theirs in zip(one.split("/")[:-1], other.split("/")[:-1], strict=False):
+        if mine != theirs:
+            return "#" not in mine + theirs and mine.partition(".")[0] == theirs.partition(".")[0]
+    return False
+
+
+def inheritance(journal: Sequence[Entry], *, sent: Collection[str], fresh: bool) -> list[Entry]:
+    """The outcomes that a retry starts with.
+
+    A failure is dropped, and so tried again, unless later work may rest on it. With `fresh`, so is everything that
+    only looked at the world. A person's rejection always stays. `sent` names the unfinished steps whose command or
+    child may have acted: they count as later work.
+    """
+    kept: list[Entry] = []
+    later: set[str] = set()  # branches, which are few, stand in for their steps
+    for entry in reversed(journal):
+        if entry.step.startswith(BRAKE_BRANCH):
+            continue
+        branch = entry.step[: entry.step.rfind("/") + 1]
+        if entry.part != Part.OUTCOME:
+            if entry.step in sent:
+                later.add(branch)
+            continue
+        expendable = entry.error is not None or (fresh and entry.kind in (Kind.READ, Kind.CODE, Kind.MODEL))
+        if expendable and entry.error != "Rejected" and all(parallel(branch, other) for other in later):
+            continue
+        kept.append(entry._replace(turn=0, usage=NOTHING, inherited=True))
+        later.add(branch)
+    return kept[::-1]

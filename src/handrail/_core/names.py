@@ -1,0 +1,38 @@
+"""Names, ids and free text, made fit for any database and any screen."""
+
+import re
+import secrets
+import time
+import unicodedata
+
+from handrail._core.errors import Invalid
+
+DEFAULT_TENANT = "default"
+MAX_NAME = 200
+MAX_TEXT = 2000
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def check_name(name: str, what: str) -> str:
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME and name.isprintable() and name == name.strip()):
+        raise Invalid(
+            f"{what} must be 1 to {MAX_NAME} printable characters with no space at either end, not {name!r:.80}."
+        )
+    return name
+
+
+def folded(name: str, what: str) -> str:
+    """A user's or a role's name in its one spelling, so that Dana cannot approve what dana requested."""
+    return check_name(unicodedata.normalize("NFKC", check_name(name, what)).casefold(), what)
+
+
+def clean_text(text: str, limit: int = MAX_TEXT) -> str:
+    """Free text, such as an error's message, cut to a size and without what a text column refuses."""
+    if len(text) > limit:
+        text = text[: limit - 1] + "…"
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def new_id(prefix: str) -> str:
+    """An id that starts with the time, so that new rows land together in an index."""
+    return f"{prefix}_{time.time_ns() // 1_000_000:011x}{secrets.token_hex(5)}"

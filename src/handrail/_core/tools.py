@@ -1,0 +1,231 @@
+"""Reads and commands: a handler, its options, and no way to reach it but through the gate."""
+
+from __future__ import annotations
+
+import inspect
+import string
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextvars import ContextVar
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, ClassVar, Generic, Literal, ParamSpec, Protocol, TypeVar, Unpack, get_args, overload
+
+from typing_extensions import TypedDict
+
+from handrail._core.bounds import check_count, check_seconds
+from handrail._core.errors import HandrailError, Invalid
+from handrail._core.names import check_name, clean_text, folded
+from handrail._core.parameters import Arguments, Hook, Parameters, Signature, check_known, takes_call
+from handrail._core.rules import Approval, Risk
+from handrail._core.switches import COMMANDS
+from handrail._core.values import Codec
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+DEFAULT_READ_RETRIES = 3
+DEFAULT_SETTLES_WITHIN = timedelta(minutes=10)
+MASK = "•••"
+
+
+class Entrance(Protocol):
+    async def call(self, tool: Tool[..., Any], arguments: Arguments) -> Any: ...
+
+
+# The way to the gate for the flow code that is running now. None outside a run, and inside a step.
+entrance: ContextVar[Entrance | None] = ContextVar("handrail_entrance", default=None)
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    timeout: timedelta  # replaces the budget's step_timeout for this tool
+    role: str  # that the requester must have
+    risk: Risk
+    sensitive: Sequence[str]  # parameters that are masked in notices and for support staff
+
+
+class ReadOptions(ToolOptions, total=False):
+    retry: int  # further attempts after a transient failure
+
+
+class CommandOptions(ToolOptions, total=False):
+    once: Sequence[str]
+    consequence: str
+    resource: str
+    approval: Approval | Literal[False]  # False: not even when a model proposes it
+    idempotent: bool
+    local: bool
+    compensates: Command[..., Any]
+
+
+class Foreign(Protocol):
+    """The description of a tool that lives elsewhere, in place of a Python signature."""
+
+    @property
+    def parameters(self) -> Parameters: ...
+
+    @property
+    def returns(self) -> Codec: ...
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def dependency(self) -> str:
+        """Its switch and its circuit breaker, such as `server:git`."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when its schema does, which voids the proposals made before."""
+
+
+class Tool(Generic[P, R]):
+    kind: ClassVar[Literal["read", "command"]]
+    _options: ClassVar[frozenset[str]]
+
+    def __init__(self, handler: Callable[..., Any], options: ToolOptions, foreign: Foreign | None) -> None:
+        self.name = check_name(options.get("name") or handler.__name__, "A tool's name")
+        if unknown := sorted(options.keys() - self._options):
+            raise Invalid(f"A {self.kind} has no option {unknown[0]}. It has: {', '.join(sorted(self._options))}.")
+        self.handler = handler
+        self.foreign = foreign
+        self.takes_call = takes_call(handler)
+        self.description = foreign.description if foreign else inspect.getdoc(handler) or ""
+        self.timeout = check_seconds(options["timeout"], f"timeout= of {self.name}") if "timeout" in options else None
+        self.role = folded(options["role"], f"role= of {self.name}") if "role" in options else None
+        self.risk: Risk = options.get("risk", "low" if self.kind == "read" else "medium")
+        if self.risk not in get_args(Risk):
+            raise Invalid(f"risk= of {self.name} must be low, medium or high, not {self.risk!r}.")
+        check_known(options.get("sensitive", ()), self.parameters.names, f"sensitive= of {self.name}")
+        self.sensitive = tuple(options.get("sensitive", ()))
+        self.dependencies = (f"tool:{self.name}", *([foreign.dependency] if foreign else []))
+        self.targets = (*self.dependencies, *([COMMANDS] if self.kind == "command" else []))
+        self.__doc__ = handler.__doc__
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return Signature(self.handler, self.name, skip_first=self.takes_call)
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.foreign.parameters if self.foreign else self._signature
+
+    @property
+    def returns(self) -> Codec:
+        return self.foreign.returns if self.foreign else self._signature.returns
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
+        self._entrance()  # at once, so that a call that is never awaited is refused too
+        return self._step(args, kwargs)
+
+    async def _step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
+        result: R = await self._entrance().call(self, self.parameters.bind(args, kwargs))
+        return result
+
+    def _entrance(self) -> Entrance:
+        if (found := entrance.get()) is None:
+            raise HandrailError(
+                f"{self.name} is a {self.kind}, so only flow code can call it: not code outside a run, "
+                "and not another step. Await it in a flow, and run that with app.run."
+            )
+        return found
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name}>"
+
+
+class Read(Tool[P, R]):
+    """A tool with no side effect: it may be tried again and run in parallel."""
+
+    kind = "read"
+    _options = ReadOptions.__optional_keys__
+
+    def __init__(
+        self, handler: Callable[..., Any], foreign: Foreign | None = None, **options: Unpack[ReadOptions]
+    ) -> None:
+        super().__init__(handler, options, foreign)
+        self.retry = check_count(options.get("retry", DEFAULT_READ_RETRIES), f"retry= of {self.name}", least=0)
+
+
+class Command(Tool[P, R]):
+    """A tool with a side effect, sent through the outbox."""
+
+    kind = "command"
+    _options = CommandOptions.__optional_keys__
+
+    def __init__(
+        self, handler: Callable[..., Any], foreign: Foreign | None = None, **options: Unpack[CommandOptions]
+    ) -> None:
+        super().__init__(handler, options, foreign)
+        names = self.parameters.names
+        check_known(options.get("once", ()), names, f"once= of {self.name}")
+        self.once = tuple(options.get("once", ()))
+        self._consequence = _template(options.get("consequence"), names, f"consequence= of {self.name}")
+        self._resource = _template(options.get("resource"), names, f"resource= of {self.name}")
+        self.approval = options.get("approval")
+        if not (self.approval is None or self.approval is False or isinstance(self.approval, Approval)):
+            raise Invalid(f"approval= of {self.name} must be an Approval, or False.")
+        if self.approval and self.approval.when:
+            Hook.of(self.approval.when, names, f"when= of {self.name}")
+        self.idempotent = options.get("idempotent", False)
+        self.local = options.get("local", False)
+        if self.local and not self.takes_call:
+            raise Invalid(f"{self.name} is local, so it must take a Call first, and write through call.connection.")
+        self.compensates = options.get("compensates")
+        if not isinstance(self.compensates, Command | None):
+            raise Invalid(f"compensates= of {self.name} must be a command.")
+        self.reconciler: Hook | None = None
+        self.checker: Hook | None = None
+        self.settles_within = DEFAULT_SETTLES_WITHIN.total_seconds()
+
+    @overload
+    def reconcile(self, function: F, /) -> F: ...
+    @overload
+    def reconcile(self, *, settles_within: timedelta = DEFAULT_SETTLES_WITHIN) -> Callable[[F], F]: ...
+    def reconcile(self, function: Any = None, *, settles_within: timedelta = DEFAULT_SETTLES_WITHIN) -> Any:
+        """Register the lookup for an unknown outcome. It returns the command's result, or None for "not found".
+
+        `settles_within` is the longest that the provider takes to show a request that it has received.
+        """
+        window = check_seconds(settles_within, f"settles_within= of {self.name}", zero=True)
+
+        def register(lookup: F) -> F:
+            self.reconciler = Hook.of(lookup, self.parameters.names, f"The reconciler of {self.name}")
+            self.settles_within = window
+            return lookup
+
+        return register if function is None else register(function)
+
+    def precondition(self, function: F, /) -> F:
+        """Register a check that runs just before sending. To withdraw the command, return False or a reason."""
+        self.checker = Hook.of(function, self.parameters.names, f"The precondition of {self.name}")
+        return function
+
+    def consequence(self, values: Mapping[str, Any]) -> str:
+        shown = self._masked(values)
+        plain = f"Call {self.name}" + (" with " if shown else "") + ", ".join(f"{k}={v}" for k, v in shown.items())
+        return _fill(self._consequence, shown, plain)
+
+    def resource(self, values: Mapping[str, Any]) -> str:
+        shown = self._masked(values)
+        return _fill(self._resource, shown, ", ".join(f"{name}={shown.get(name)}" for name in self.once))
+
+    def _masked(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: MASK if name in self.sensitive else value for name, value in values.items()}
+
+
+def _template(template: str | None, names: tuple[str, ...], what: str) -> str | None:
+    try:
+        fields = [field for _, field, _, _ in string.Formatter().parse(template or "") if field is not None]
+    except ValueError as error:
+        raise Invalid(f"{what} is not a format string: {error}.") from None
+    check_known([field.partition(".")[0].partition("[")[0] for field in fields], names, what)
+    return template
+
+
+def _fill(template: str | None, values: Mapping[str, Any], plain: str) -> str:
+    try:
+        return clean_text(template.format_map(values) if template else plain)
+    except (LookupError, AttributeError, ValueError, TypeError):  # as when a number's format meets None or a mask
+        return clean_text(plain)

@@ -1,0 +1,86 @@
+"""What needs a person."""
+
+import shlex
+from collections.abc import Iterator
+
+from handrail._core.instants import instant
+from handrail._core.lifecycle import Status
+from handrail._core.records import Attention
+from handrail._core.switches import Switch
+from handrail._core.values import load
+from handrail._operations.desk import LOOK
+from handrail._operations.governing import Governing
+from handrail._operations.reconciling import doubtful
+from handrail._store import lists, runs
+from handrail._store.commands import CommandRow
+from handrail._store.lists import RunFilter
+from handrail._store.runs import RunRow
+from handrail._store.transaction import Transaction
+
+EACH = 100  # items of one kind
+RECENT_SECONDS = 7 * 86_400.0  # for so long an expired proposal is shown, unless its run is retried
+
+
+class Attending(Governing):
+    async def status(self) -> list[Attention]:
+        """The most urgent first, and at most a hundred of each kind."""
+        self._actor.require(*LOOK)
+        found = await self._db.read(lambda tx: list(_items(tx, self._actor.tenant)))
+        return [*found, *map(_switch, await self.switches())]
+
+
+def _items(tx: Transaction, tenant: str | None) -> Iterator[Attention]:
+    for command in doubtful(tx, tenant)[:EACH]:
+        if command.contradicted:
+            action = f"handrail reconcile {command.id} --done --evidence TEXT"
+            yield _about(command, "contradiction", f"{command.consequence}: {command.reason}", action)
+        else:
+            message = f"{command.consequence}: outcome unknown ({command.reason})"
+            yield _about(command, "unknown", message, f"handrail reconcile {command.id}")
+    for run in lists.find_runs(tx, RunFilter(tenant=tenant, status=Status.HELD), EACH):
+        yield _held(run)
+    proposed = lists.soonest_to_expire(tx, tenant, EACH)
+    for command in proposed:
+        if (expires_at := command.expires_at or 0.0) > tx.now:
+            near = expires_at - tx.now < (expires_at - command.created_at) / 4
+            message = f"{command.consequence}; expires {instant(expires_at):%Y-%m-%d %H:%M} UTC"
+            yield _about(
+                command, "expiring" if near else "approval", message, f"handrail approve {command.id} --as USER"
+            )
+    lapsed = [command for command in proposed if (command.expires_at or 0.0) <= tx.now]
+    for command in [*lapsed, *lists.recently_expired(tx, tenant, tx.now - RECENT_SECONDS, EACH)]:
+        asker = runs.get(tx, command.run_id)
+        root = (asker.root_id or asker.id) if asker else None
+        if root and runs.by_key(tx, command.app, command.tenant, f"retry/{root}") is None:
+            yield _about(command, "expired", f"{command.consequence}: expired unsent", f"handrail retry {root}")
+    for run in lists.find_runs(tx, RunFilter(tenant=tenant, status=Status.INPUT_REQUIRED), EACH):
+        if run.due_at is None or run.due_at > tx.now:
+            yield _of_run(run, "question", f"handrail answer {run.id} VALUE")
+
+
+def _about(command: CommandRow, kind: str, message: str, action: str) -> Attention:
+    return Attention(
+        kind=kind, id=command.id, run_id=command.run_id, tenant=command.tenant, message=message, action=action
+    )
+
+
+def _of_run(run: RunRow, kind: str, action: str) -> Attention:
+    message = f"{run.flow}: {load(run.wait)['message']}"
+    return Attention(kind=kind, id=run.id, run_id=run.id, tenant=run.tenant, message=message, action=action)
+
+
+def _held(run: RunRow) -> Attention:
+    wait = load(run.wait)
+    action = _switch_on(wait["switch"], wait["tenant"]) if "switch" in wait else f"handrail resume {run.id}"
+    return _of_run(run, "held", action)
+
+
+def _switch(switch: Switch) -> Attention:
+    action = _switch_on(switch.target, switch.tenant)
+    return Attention(
+        kind="switch", id=switch.target, run_id=None, tenant=switch.tenant, message=switch.message, action=action
+    )
+
+
+def _switch_on(target: str, tenant: str | None) -> str:
+    return shlex.join(["handrail", "switch", "on", target, *(["--tenant", tenant] if tenant else [])])

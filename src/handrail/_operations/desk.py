@@ -1,0 +1,54 @@
+"""What every operation starts from: who is asking, and what they may see."""
+
+from handrail._core.actors import Actor, Right
+from handrail._core.errors import Invalid, NotFound
+from handrail._core.names import DEFAULT_TENANT, clean_text
+from handrail._runtime.runtime import Runtime
+from handrail._store import commands, runs
+from handrail._store.commands import CommandRow
+from handrail._store.runs import RunRow
+
+MAX_LISTED = 1000
+# Whoever has work to do on runs may look at them.
+LOOK = (Right.VIEW, Right.APPROVE, Right.OPERATE, Right.AUDIT)
+
+
+class Desk:
+    def __init__(self, runtime: Runtime, actor: Actor) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._actor = actor
+
+    @property
+    def _tenant(self) -> str:
+        """Where new things go."""
+        return self._actor.tenant or DEFAULT_TENANT
+
+    async def _run(self, run_id: str, *any_of: Right) -> RunRow:
+        """Another tenant's run does not exist, whatever the rights. A starter may act on the runs that they began."""
+        run = await self._db.read(runs.get, clean_text(run_id, 100))
+        if run is None or not self._actor.sees(run.tenant):
+            raise NotFound(f"There is no run {run_id!r:.100}. `handrail runs` lists them.")
+        own = run.requester == self._actor.name
+        self._actor.require(*(right for right in any_of if own or right != Right.START))
+        return run
+
+    async def _command(self, command_id: str, *any_of: Right) -> CommandRow:
+        command = await self._db.read(commands.get, clean_text(command_id, 100))
+        if command is None or not self._actor.sees(command.tenant):
+            raise NotFound(
+                f"There is no command or approval {command_id!r:.100}. `handrail status` lists those that wait."
+            )
+        self._actor.require(*any_of)
+        return command
+
+    def _named(self) -> Actor:
+        if self._actor.name is None:
+            raise Invalid("Say who you are: --as USER, or app.operator(USER).")
+        return self._actor
+
+
+def check_limit(limit: int) -> int:
+    if not 1 <= limit <= MAX_LISTED:
+        raise Invalid(f"limit must be from 1 to {MAX_LISTED}, not {limit}.")
+    return limit

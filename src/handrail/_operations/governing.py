@@ -1,0 +1,104 @@
+"""Switches and the directory of users."""
+
+from collections.abc import Iterable
+
+from handrail._core.actors import Right
+from handrail._core.errors import Forbidden, Invalid, NotFound, Refused
+from handrail._core.instants import instant
+from handrail._core.names import clean_text, folded
+from handrail._core.records import UserInfo
+from handrail._core.switches import RUNS, Switch, check_target
+from handrail._operations.desk import LOOK, Desk
+from handrail._store import controls, switches, users
+from handrail._store.transaction import Transaction
+from handrail._store.users import UserRow
+
+
+class Governing(Desk):
+    async def switches(self) -> list[Switch]:
+        """The switches that are off."""
+        self._actor.require(*LOOK)
+        found = (await self._db.read(controls.current)).switches
+        return [switch for switch in found if self._may_see(switch)]
+
+    async def switch_off(self, target: str, *, reason: str = "", drain: bool = False) -> Switch:
+        """Hold the target's work at its next step, on every worker. An operator of one tenant switches only its own.
+
+        For `runs`, `drain` lets the runs that have begun finish.
+        """
+        self._actor.require(Right.OPERATE)
+        if drain and check_target(target) != RUNS:
+            raise Invalid("Only `runs` can be drained.")
+        tenant = self._actor.tenant
+        await self._db.write(
+            switches.turn_off, self._actor, check_target(target), tenant, clean_text(reason), drain=drain
+        )
+        return Switch(target, tenant, self._actor.name or "someone", reason, instant(self._db.local_time()), drain)
+
+    async def switch_on(self, target: str, *, reason: str = "") -> bool:
+        """Says whether it was off."""
+        self._actor.require(Right.OPERATE)
+        if await self._db.write(
+            switches.turn_on, self._actor, check_target(target), self._actor.tenant, clean_text(reason)
+        ):
+            return True
+        for other in await self.switches():
+            if other.target == target:
+                where = (
+                    f"the tenant {other.tenant}; add --tenant" if other.tenant else "every tenant; leave out --tenant"
+                )
+                raise Refused(f"{target} is switched off for {where}.")
+        return False
+
+    async def users(self) -> list[UserInfo]:
+        self._actor.require(Right.OPERATE, Right.AUDIT)
+        return list(map(_info, await self._db.read(users.listed, self._actor.tenant)))
+
+    async def add_user(self, name: str, *, roles: Iterable[str] = (), notify: Iterable[str] = ()) -> UserInfo:
+        """Add a user, or add roles to one. `notify` replaces the URLs to which their notices go."""
+        self._check_directory()
+        if isinstance(roles, str) or isinstance(notify, str):
+            raise Invalid("roles and notify are lists.")
+        given = UserRow(self._tenant, folded(name, "A user's name"), _roles(roles), tuple(notify))
+
+        def add(tx: Transaction) -> UserRow:
+            controls.change(tx)
+            old = users.get(tx, given.tenant, given.name) or given
+            new = given._replace(roles=old.roles | given.roles, notify=given.notify or old.notify)
+            users.put(tx, self._actor, new)
+            return new
+
+        return _info(await self._db.write(add))
+
+    async def remove_user(self, name: str, *, roles: Iterable[str] | None = None) -> None:
+        """Remove a user, or only some of their roles. What they approved or requested is checked again before it leaves."""
+        self._check_directory()
+        name, tenant, dropped = folded(name, "A user's name"), self._tenant, None if roles is None else _roles(roles)
+
+        def remove(tx: Transaction) -> None:
+            controls.change(tx)
+            old = users.get(tx, tenant, name)
+            if old is None or old.removed:
+                raise NotFound(f"The tenant {tenant} has no user {name}. `handrail users` lists them.")
+            new = UserRow(tenant, name, removed=True) if dropped is None else old._replace(roles=old.roles - dropped)
+            users.put(tx, self._actor, new)
+
+        await self._db.write(remove)
+
+    def _check_directory(self) -> None:
+        """An operator who could grant roles over the network could make themselves an approver."""
+        if self._actor.verified:
+            raise Forbidden("Users and roles are changed with `handrail users`, or by the identity provider.")
+
+    def _may_see(self, switch: Switch) -> bool:
+        mine = self._actor.tenant
+        another = switch.target.startswith("tenant:") and switch.target != f"tenant:{mine}"
+        return mine is None or (switch.tenant in (None, mine) and not (another and switch.tenant is None))
+
+
+def _roles(roles: Iterable[str]) -> frozenset[str]:
+    return frozenset(folded(role, "A role") for role in roles)
+
+
+def _info(user: UserRow) -> UserInfo:
+    return UserInfo(name=user.name, tenant=user.tenant, roles=tuple(sorted(user.roles)), notified=bool(user.notify))

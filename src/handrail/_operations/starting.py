@@ -1,0 +1,102 @@
+"""Starting runs, and continuing ended ones."""
+
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from handrail._core.actors import Actor, Right
+from handrail._core.budget import Budget, dump_budget, layered, load_budget
+from handrail._core.errors import Forbidden, Invalid, Refused
+from handrail._core.flows import Job
+from handrail._core.lifecycle import Status
+from handrail._core.names import new_id
+from handrail._core.records import RunInfo
+from handrail._operations import views
+from handrail._operations.desk import LOOK, Desk
+from handrail._runtime.drafts import draft_run
+from handrail._store import controls, journal, starts, users
+from handrail._store.claims import Claimed
+from handrail._store.controls import Pulse
+from handrail._store.runs import RunRow
+from handrail._store.starts import Lease, Started
+from handrail._store.transaction import Transaction
+from handrail._workers.inline import work_on
+
+R = TypeVar("R")
+
+
+class Starting(Desk):
+    async def start(self, job: Job[R], *, key: str | None = None, budget: Budget | None = None) -> RunInfo[R]:
+        """Queue a run for the workers. The same key gives the same run."""
+        started, _ = await self._start(job, key, budget, None)
+        return await self._info(started.run)
+
+    async def run(self, job: Job[R], *, key: str | None = None, budget: Budget | None = None) -> RunInfo[R]:
+        """Start a run, or find it by its key, and work on it here until it ends or waits."""
+        (run, new), pulse = await self._start(job, key, budget, self._runtime.lease)
+        return await self._info(await work_on(self._runtime, run.id, Claimed(run, [], pulse) if new else None))
+
+    async def work_on(self, run_id: str) -> RunInfo[Any]:
+        """Do here whatever is due for a run, as after an approval, until it ends or waits again."""
+        run = await self._run(run_id, Right.OPERATE, Right.START)
+        self._check_app(run)
+        return await self._info(await work_on(self._runtime, run.id))
+
+    async def get(self, run_id: str) -> RunInfo[Any]:
+        return await self._info(await self._run(run_id, *LOOK, Right.START))
+
+    async def retry(self, run_id: str, *, budget: Budget | None = None, fresh: bool = False) -> RunInfo[Any]:
+        """Queue a new run that continues an ended one, under a new budget of the same size unless one is given.
+
+        No finished step is repeated. With `fresh`, which an expired or stale proposal implies, the reads and model
+        calls since the last command or answer are done again, so that the new proposal has fresh evidence.
+        """
+        old = await self._run(run_id, Right.OPERATE)
+        fresh = await self._db.read(journal.wants_fresh, old.id) or (fresh and old.status != Status.COMPLETED)
+        if old.is_open or (old.status == Status.COMPLETED and not fresh):
+            raise Refused(f"{old.id} is {old.status}. Only a run that has ended without completing can be retried.")
+        if old.parent_id is not None:
+            raise Refused(f"{old.id} is a child. Retry its root, {old.root_id}, which continues it.")
+        if old.erased:
+            raise Refused(f"The payloads of {old.id} are erased, so it cannot be continued.")
+        identity = {name: getattr(old, name) for name in RunRow._fields if name not in RunRow._field_defaults}
+        draft = RunRow(**identity, retry_of=old.id, release=old.release, mode=old.mode, trace=old.trace)._replace(
+            id=new_id("run"), key=f"retry/{old.id}", budget=dump_budget(layered(load_budget(old.budget), budget))
+        )
+        started = await self._db.write(starts.retry, draft, self._actor, fresh=fresh)
+        if not started.new and not started.run.is_open and started.run.status != Status.COMPLETED:
+            raise Refused(f"{old.id} was already retried as {started.run.id}. Retry that one.")
+        return await self._info(started.run)
+
+    async def _start(
+        self, job: Job[Any], key: str | None, budget: Budget | None, lease: Lease | None
+    ) -> tuple[Started, Pulse]:
+        self._actor.require(Right.START)
+        if budget is not None:
+            self._actor.require(Right.OPERATE)
+        if key is not None and key.startswith(("retry/run_", "run_")):
+            raise Invalid(f"Keys that begin like {key!r} are Handrail's own. Use another.")
+        draft = draft_run(self._runtime, job, key=key, tenant=self._tenant, user=self._actor.name, budget=budget)
+        write = self._db.write_shared if key is None else self._db.write
+        return await write(_start, draft, self._actor, lease)
+
+    async def _info(self, run: RunRow) -> RunInfo[Any]:
+        """With the result in its declared type, if this app has the flow."""
+        info = await self._db.read(views.read_run, run) if run.commands else views.run_info(run)
+        flow = self._runtime.registry.flows.get((run.flow, run.version))
+        if run.result is None or flow is None or run.app != self._runtime.config.name:
+            return info
+        try:
+            return replace(info, result=flow.parameters.returns.decode(run.result, "The result"))
+        except Invalid:  # the type has changed since
+            return info
+
+    def _check_app(self, run: RunRow) -> None:
+        if run.app != self._runtime.config.name:
+            raise Refused(f"{run.id} belongs to the app {run.app}. Name that app with --app or HANDRAIL_APP.")
+        self._runtime.registry.flow(run.flow, run.version)
+
+
+def _start(tx: Transaction, draft: RunRow, actor: Actor, lease: Lease | None) -> tuple[Started, Pulse]:
+    if (user := users.get(tx, draft.tenant, draft.requester)) is not None and user.removed:
+        raise Forbidden(f"{user.name} has been removed from the tenant {user.tenant}, and cannot start a run.")
+    return starts.start(tx, draft, actor, lease), controls.pulse(tx)

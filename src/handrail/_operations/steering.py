@@ -1,0 +1,105 @@
+"""Looking at runs, and moving the ones that wait."""
+
+from datetime import datetime
+from typing import Any
+
+from handrail._core.actors import Right
+from handrail._core.entries import Entry
+from handrail._core.errors import Invalid, Refused
+from handrail._core.lifecycle import Status
+from handrail._core.names import clean_text, folded
+from handrail._core.records import RunInfo, Timeline
+from handrail._core.values import load, to_json
+from handrail._operations import views
+from handrail._operations.desk import LOOK, Desk, check_limit
+from handrail._store import endings, lists, questions
+from handrail._store.lists import RunFilter
+from handrail._store.transaction import Transaction
+
+
+class Steering(Desk):
+    async def runs(
+        self,
+        *,
+        status: str | None = None,
+        flow: str | None = None,
+        user: str | None = None,
+        tool: str | None = None,
+        model: str | None = None,
+        evidence: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        after: str | None = None,
+        limit: int = 50,
+    ) -> list[RunInfo[Any]]:
+        """The newest first. For the next page, give the last run's id as `after`."""
+        self._actor.require(*LOOK)
+        if status is not None and status not in list(Status):
+            raise Invalid(f"{status!r} is not a status. Use one of: {', '.join(Status)}.")
+        wanted = RunFilter(
+            tenant=self._actor.tenant,
+            status=status,
+            flow=flow,
+            user=user and folded(user, "A user's name"),
+            tool=tool,
+            model=model,
+            evidence=evidence,
+            since=since.timestamp() if since else None,
+            until=until.timestamp() if until else None,
+            after=await self._run(after, *LOOK) if after else None,
+        )
+        return await self._db.read(_find, wanted, check_limit(limit))
+
+    async def show(self, run_id: str) -> Timeline:
+        """A run with its steps, commands and children."""
+        return await self._db.read(views.read_timeline, await self._run(run_id, *LOOK, Right.START))
+
+    async def cancel(self, run_id: str, *, reason: str = "") -> RunInfo[Any]:
+        """End a run and its children, and withdraw their unsent commands. One that may have left is still reconciled."""
+        run = await self._run(run_id, Right.OPERATE, Right.START)
+        message = f"Cancelled by {self._actor.name or 'an operator'}" + (f": {clean_text(reason)}" if reason else "")
+        cancelled = await self._db.write(endings.cancel, self._actor, run.id, message)
+        self._runtime.leases.interrupt(run.id)
+        run = cancelled or await self._run(run_id, Right.OPERATE, Right.START)
+        if run.status != Status.CANCELLED:
+            raise Refused(f"{run.id} has already ended as {run.status}.")
+        return await self._db.read(views.read_run, run)
+
+    async def resume(self, run_id: str) -> None:
+        """Release a held run, once its cause is put right. If the cause remains, the run is held again."""
+        run = await self._run(run_id, Right.OPERATE)
+        if run.wait_reason == "switch" and run.due_at is None:
+            raise Refused(
+                f"{run.id} is held by a switch, and goes on by itself when that is on. See `handrail switch`."
+            )
+        await self._db.write(questions.resume, self._actor, run.id)
+
+    async def answer(self, run_id: str, value: object, *, step: str | None = None) -> None:
+        """Answer a run's question. If it has several, `step` names one."""
+        run = await self._run(run_id, Right.OPERATE, Right.APPROVE, Right.START)
+        waiting = await self._db.read(questions.unanswered, run.id) if run.is_open else []
+        matching = [question for question in waiting if step in (None, question.name, question.step)]
+        if not waiting:
+            raise Refused(f"{run.id} has no open question; it is {run.status}.")
+        if len(matching) != 1:
+            raise Invalid(f"Say which question of {run.id} with --step: {', '.join(q.step for q in waiting)}.")
+        text = to_json(value, "The answer")
+        _check_answer(matching[0], load(text))
+        await self._db.write(questions.answer, self._actor, run.id, matching[0], text)
+
+
+def _find(tx: Transaction, wanted: RunFilter, limit: int) -> list[RunInfo[Any]]:
+    return [views.read_run(tx, run) for run in lists.find_runs(tx, wanted, limit)]
+
+
+def _check_answer(question: Entry, value: object) -> None:
+    """By the recorded schema, as the type exists only inside the flow. The flow checks by the type, and may ask again."""
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+
+    validator = Draft202012Validator(load(question.result), format_checker=Draft202012Validator.FORMAT_CHECKER)
+    if problem := best_match(validator.iter_errors(value)):
+        place = ".".join(map(str, problem.absolute_path))
+        raise Invalid(
+            clean_text(f"The answer does not fit {question.name}: {place and place + ': '}{problem.message}.", 500)
+        )

@@ -1,0 +1,138 @@
+"""Rows as the records that people see."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from handrail._core.budget import load_budget
+from handrail._core.call import Evidence
+from handrail._core.entries import Entry, Kind, Part
+from handrail._core.instants import instant
+from handrail._core.lifecycle import UNSETTLED, CommandStatus, Status
+from handrail._core.records import CommandInfo, RunInfo, StepInfo, Timeline
+from handrail._core.stops import load_stop
+from handrail._core.usage import NOTHING
+from handrail._core.values import load
+from handrail._store import commands, journal, runs
+from handrail._store.commands import CommandRow
+from handrail._store.runs import RunRow
+from handrail._store.transaction import Transaction
+
+
+def read_run(tx: Transaction, run: RunRow) -> RunInfo[Any]:
+    return run_info(run, commands.of_run(tx, run.id) if run.commands else ())
+
+
+def read_timeline(tx: Transaction, stale: RunRow) -> Timeline:
+    run = runs.get(tx, stale.id) or stale
+    asked = commands.of_run(tx, run.id)
+    return Timeline(
+        run=run_info(run, asked),
+        steps=tuple(step_infos(journal.load(tx, run.id))),
+        commands=tuple(map(command_info, asked)),
+        children=tuple(read_run(tx, child) for child in runs.descendants(tx, run) if child.parent_id == run.id),
+        traceback=run.traceback,
+    )
+
+
+def run_info(run: RunRow, asked: Iterable[CommandRow] = ()) -> RunInfo[Any]:
+    return RunInfo(
+        id=run.id,
+        flow=run.flow,
+        status=Status(run.status),
+        result=load(run.result),
+        partial=load(run.partial) or {},
+        unsettled=tuple(command_info(c) for c in asked if c.status in UNSETTLED or c.contradicted),
+        usage=run.usage,
+        stop=None if run.is_open else load_stop(run.stop),
+        wait=None if run.wait is None else {"reason": run.wait_reason} | load(run.wait),
+        inputs=load(run.inputs),
+        evidence=tuple(Evidence(*item) for item in load(run.evidence) or ()),
+        budget=load_budget(run.budget),
+        app=run.app,
+        version=run.version,
+        release=run.release,
+        key=run.key,
+        tenant=run.tenant,
+        user=run.requester,
+        parent_id=run.parent_id,
+        retry_of=run.retry_of,
+        created_at=instant(run.created_at),
+        ended_at=instant(run.ended_at),
+        working_seconds=run.worked,
+    )
+
+
+def command_info(command: CommandRow) -> CommandInfo:
+    return CommandInfo(
+        id=command.id,
+        run_id=command.run_id,
+        tenant=command.tenant,
+        flow=command.flow,
+        command=command.name,
+        status=CommandStatus(command.status),
+        arguments=load(command.arguments),
+        sensitive=tuple(load(command.sensitive)),
+        digest=command.digest,
+        key=command.key,
+        resource=command.resource,
+        consequence=command.consequence,
+        evidence=tuple(Evidence(**item) for item in load(command.evidence)),
+        requester=command.requester,
+        proposed_by=command.proposed_by,
+        policy_version=command.policy_version,
+        policy_reason=command.policy_reason,
+        roles=tuple(load(command.roles) or ()),
+        created_at=instant(command.created_at),
+        expires_at=instant(command.expires_at),
+        decision=command.decision,
+        decided_by=command.decided_by,
+        decided_at=instant(command.decided_at),
+        decision_reason=command.decision_reason,
+        replaces=command.replaces,
+        replaced_by=command.replaced_by,
+        compensates=command.compensates,
+        attempt=command.attempt,
+        settles_at=instant(command.settles_at),
+        settled_at=instant(command.settled_at),
+        withdrawal=command.withdrawal,
+        reason=command.reason,
+        provider_id=command.provider_id,
+        contradicted=bool(command.contradicted),
+        result=load(command.result),
+    )
+
+
+def step_infos(entries: Sequence[Entry]) -> list[StepInfo]:
+    """In the order in which the steps began."""
+    by_step: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        by_step[entry.step].append(entry)
+    ordered = sorted(by_step.values(), key=lambda history: history[0].started_at)
+    return [_step_info(number, history) for number, history in enumerate(ordered, 1)]
+
+
+def _step_info(number: int, history: list[Entry]) -> StepInfo:
+    first, last = history[0], history[-1]
+    done = last.part == Part.OUTCOME
+    details = {name: value for entry in history for name, value in entry.details.items()}
+    for passing in ("correction", "not_before", "asked_until", "failure", "message"):
+        details.pop(passing, None)
+    called = first.kind in (Kind.READ, Kind.CODE, Kind.MODEL)
+    return StepInfo(
+        number=number,
+        id=first.step,
+        name=first.name,
+        kind=first.kind,
+        status="failed" if last.error else "done" if done else "open",
+        started_at=instant(first.started_at),
+        seconds=max(last.started_at + last.seconds - first.started_at, 0.0),
+        usage=sum((entry.usage for entry in history), NOTHING),
+        attempts=len(history) if called else 1,
+        inherited=first.inherited,
+        arguments=load(next((entry.arguments for entry in history if entry.arguments is not None), None)),
+        result=load(last.result) if done else None,
+        error=last.error,
+        message=last.details.get("message"),
+        details=details,
+    )

@@ -1,0 +1,193 @@
+"""The handle that a flow is given."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from handrail._core.bounds import check_seconds
+from handrail._core.budget import Budget
+from handrail._core.call import Evidence
+from handrail._core.errors import Invalid
+from handrail._core.flows import Job
+from handrail._core.instants import instant
+from handrail._core.names import check_name, clean_text
+from handrail._core.parameters import Arguments, type_hints
+from handrail._core.values import codec_for, to_json
+from handrail._patterns import parallel
+from handrail._patterns.ask import DEFAULT_OUTPUT_CAP, ask_work
+from handrail._runtime.children import ChildWork
+from handrail._runtime.gate import Gate
+from handrail._runtime.reads import CodeWork, Note
+from handrail._runtime.waits import InputWork, SleepWork
+
+if TYPE_CHECKING:
+    from handrail._models import ModelLike
+
+T = TypeVar("T")
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+
+
+class Run:
+    """Inside a flow, everything that is not plain, deterministic code goes through here or through a tool."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+
+    @property
+    def id(self) -> str:
+        """A retry has another id, so keep this out of steps' arguments."""
+        return self._gate.claim.run.id
+
+    @property
+    def tenant(self) -> str:
+        return self._gate.claim.run.tenant
+
+    @property
+    def user(self) -> str | None:
+        return self._gate.claim.run.requester
+
+    @overload
+    async def ask(
+        self,
+        name: str,
+        prompt: str,
+        data: object = None,
+        *,
+        model: ModelLike | Sequence[ModelLike] | None = None,
+        max_output_tokens: int = DEFAULT_OUTPUT_CAP,
+    ) -> str: ...
+    @overload
+    async def ask(
+        self,
+        name: str,
+        prompt: str,
+        data: object = None,
+        *,
+        returns: type[T],
+        model: ModelLike | Sequence[ModelLike] | None = None,
+        max_output_tokens: int = DEFAULT_OUTPUT_CAP,
+    ) -> T: ...
+    @overload
+    async def ask(
+        self,
+        name: str,
+        prompt: str,
+        data: object = None,
+        *,
+        returns: object,
+        model: ModelLike | Sequence[ModelLike] | None = None,
+        max_output_tokens: int = DEFAULT_OUTPUT_CAP,
+    ) -> Any: ...
+    async def ask(
+        self,
+        name: str,
+        prompt: str,
+        data: object = None,
+        *,
+        returns: object = str,
+        model: ModelLike | Sequence[ModelLike] | None = None,
+        max_output_tokens: int = DEFAULT_OUTPUT_CAP,
+    ) -> Any:
+        """Ask a model about `data`, with no tools. An answer that does not fit `returns` gets one correction.
+
+        `model` may be a list: the first, then its fallbacks. A replay compares `data`, never the prompt.
+        """
+        return await self._gate.result(ask_work(name, prompt, data, returns, model, max_output_tokens))
+
+    @overload
+    async def step(
+        self, name: str, function: Callable[..., Awaitable[T]], /, *args: Any, returns: object = None
+    ) -> T: ...
+    @overload
+    async def step(self, name: str, function: Callable[..., T], /, *args: Any, returns: object = None) -> T: ...
+    async def step(self, name: str, function: Callable[..., Any], /, *args: Any, returns: object = None) -> Any:
+        """Record `function(*args)`, such as a random id. After a crash it may run again, so it must have no effect.
+
+        The result is stored by `returns`, or else by the function's annotation.
+        """
+        check_name(name, "A step's name")
+        if returns is None and inspect.isroutine(function):
+            returns = type_hints(function, name).get("return")
+        data = Arguments(to_json(args, f"The input of {name}"), {"args": args}) if args else None
+        return await self._gate.result(CodeWork(name, partial(function, *args), codec_for(returns or Any), data))
+
+    @overload
+    async def input(self, name: str, question: str) -> str: ...
+    @overload
+    async def input(self, name: str, question: str, *, returns: type[T]) -> T: ...
+    @overload
+    async def input(self, name: str, question: str, *, returns: object) -> Any: ...
+    async def input(self, name: str, question: str, *, returns: object = str) -> Any:
+        """Park the run as `input_required` until a person gives an answer that fits `returns`."""
+        return await self._gate.result(InputWork(check_name(name, "A step's name"), question, codec_for(returns)))
+
+    @overload
+    async def gather(self, a: Awaitable[A], b: Awaitable[B], /, *, limit: int = 64) -> tuple[A, B]: ...
+    @overload
+    async def gather(
+        self, a: Awaitable[A], b: Awaitable[B], c: Awaitable[C], /, *, limit: int = 64
+    ) -> tuple[A, B, C]: ...
+    @overload
+    async def gather(
+        self, a: Awaitable[A], b: Awaitable[B], c: Awaitable[C], d: Awaitable[D], /, *, limit: int = 64
+    ) -> tuple[A, B, C, D]: ...
+    @overload
+    async def gather(self, *branches: Awaitable[T], limit: int = 64) -> tuple[T, ...]: ...
+    async def gather(self, *branches: Awaitable[Any], limit: int = 64) -> tuple[Any, ...]:
+        """Await steps, or async functions that take steps, in parallel. All settle before the first error is raised."""
+        try:
+            return tuple(
+                parallel.values(await parallel.settle(self._gate, [partial(_same, b) for b in branches], limit))
+            )
+        finally:
+            for branch in filter(inspect.iscoroutine, branches):
+                branch.close()  # any that a halt kept from starting
+
+    async def map(self, function: Callable[[A], Awaitable[T]], items: Iterable[A], *, limit: int = 8) -> list[T]:
+        """Like `gather`, over `function(item)` for each item."""
+        if isinstance(items, set | frozenset):
+            raise Invalid("A set has no order that a replay could repeat. Pass sorted(items) to run.map.")
+        return parallel.values(await parallel.settle(self._gate, [partial(function, item) for item in items], limit))
+
+    async def delegate(self, job: Job[T], *, budget: Budget | None = None) -> T:
+        """Run another flow as a durable child, within this run's budget and under `budget` as a further ceiling."""
+        if not isinstance(job, Job):
+            raise Invalid("Pass a flow with its inputs, as in run.delegate(review(case)).")
+        result: T = await self._gate.result(ChildWork(job, budget))
+        return result
+
+    async def sleep(self, duration: timedelta) -> None:
+        """Wait durably. A long sleep parks the run, which then holds no task or memory."""
+        await self._gate.result(SleepWork(check_seconds(duration, "The duration of run.sleep", zero=True)))
+
+    async def now(self) -> datetime:
+        """The time in UTC, which a replay sees unchanged."""
+        now: datetime = await self._gate.result(
+            Note("now", codec_for(datetime), lambda: instant(self._gate.claim.now()))
+        )
+        return now
+
+    def keep(self, **values: object) -> None:
+        """Add to the partial result, which the run keeps however it ends."""
+        self._gate.claim.kept.keep(values)
+
+    def evidence(self, name: str, ref: str, *, version: object = None) -> None:
+        """Name something that later proposals rest on. Approvers see it, and preconditions get `call.evidence`."""
+        item = Evidence(check_name(name, "The name of evidence"), clean_text(str(ref)), _text(version))
+        self._gate.branch().evidence[name] = item
+        self._gate.claim.kept.cite(item)
+
+
+def _same(awaitable: Awaitable[T]) -> Awaitable[T]:
+    return awaitable
+
+
+def _text(version: object) -> str | None:
+    return None if version is None else clean_text(str(version))

@@ -1,0 +1,86 @@
+"""Combines a tool's own demands with the app's rules. The strictest wins, and whatever breaks denies."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from handrail._core.digests import short_hash
+from handrail._core.names import clean_text
+from handrail._core.parameters import Hook
+from handrail._core.rules import Action, Allow, Approval, Deny, Rule, Verdict
+from handrail._core.tools import Command, Tool
+
+_MODEL_DEFAULT = Approval(reason="a model proposed it")
+
+
+class Policy:
+    def __init__(self, rules: Sequence[Rule], version: str | None = None) -> None:
+        self._rules = rules
+        self._named_version = version
+        self._versions: dict[tuple[str, int], str] = {}
+
+    def judge(self, tool: Tool[..., Any], action: Action) -> Verdict:
+        version = self._version(tool)
+        opinions = list(self._opinions(tool, action))
+        if denials := [opinion.reason for opinion in opinions if isinstance(opinion, Deny)]:
+            return Verdict("deny", version, _joined(denials))
+        approvals = [opinion for opinion in opinions if isinstance(opinion, Approval)]
+        if not opinions and action.proposed_by == "model" and isinstance(tool, Command) and tool.approval is None:
+            approvals = [_MODEL_DEFAULT]
+        if not approvals:
+            return Verdict("allow", version, _joined([opinion.reason for opinion in opinions]))
+        if not isinstance(tool, Command):
+            reason = "a rule asks for approval, which only a command can wait for; have the rule test action.kind"
+            return Verdict("deny", version, reason)
+        return Verdict(
+            "approval",
+            version,
+            _joined([approval.reason for approval in approvals]),
+            roles=tuple(sorted({approval.role for approval in approvals})),
+            expires=min(approval.expires for approval in approvals).total_seconds(),
+        )
+
+    def _opinions(self, tool: Tool[..., Any], action: Action) -> Iterator[Allow | Deny | Approval]:
+        if tool.role is not None and tool.role not in action.roles:
+            yield Deny(f"{action.user or 'a run with no user'} lacks the role {tool.role}")
+        own = tool.approval if isinstance(tool, Command) else None
+        if own and (opinion := _ask(lambda _: own, f"when= of {tool.name}", tool, action)):
+            yield opinion
+        for rule in self._rules:
+            if opinion := _ask(rule, f"the rule {getattr(rule, '__name__', 'without a name')}", tool, action):
+                yield opinion
+
+    def _version(self, tool: Tool[..., Any]) -> str:
+        """The app's own label, or else a hash of the rules' source and the tool's demands."""
+        if self._named_version is not None:
+            return self._named_version
+        key = (tool.name, len(self._rules))
+        if key not in self._versions:
+            own = tool.approval if isinstance(tool, Command) else None
+            demands = [own.role, str(own.expires), _source(own.when)] if own else [str(own)]
+            self._versions[key] = short_hash(str(tool.role), tool.risk, *demands, *map(_source, self._rules))[:12]
+        return self._versions[key]
+
+
+def _ask(rule: Rule, what: str, tool: Tool[..., Any], action: Action) -> Allow | Deny | Approval | None:
+    try:
+        opinion: object = rule(action)
+        if isinstance(opinion, Approval) and opinion.when is not None:
+            when = Hook.of(opinion.when, tool.parameters.names, f"when= in {what}")
+            return opinion if when.function(**when.pick(action.arguments)) else None
+    except Exception as error:
+        return Deny(f"{what} raised {type(error).__name__}: {error}")
+    if opinion is None or isinstance(opinion, Allow | Deny | Approval):
+        return opinion
+    return Deny(f"{what} returned a {type(opinion).__name__}, not Allow, Deny, Approval or None")
+
+
+def _joined(reasons: list[str]) -> str:
+    return clean_text("; ".join(dict.fromkeys(str(reason) for reason in reasons if reason)))
+
+
+def _source(function: Callable[..., Any] | None) -> str:
+    try:
+        return inspect.getsource(function) if function else ""
+    except (OSError, TypeError):
+        return str(getattr(function, "__qualname__", type(function).__name__))

@@ -1,0 +1,1 @@
+"""Advances runs: replay, the gate, the dispatcher and the reconciler."""

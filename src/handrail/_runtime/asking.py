@@ -1,0 +1,192 @@
+"""Model calls: the choice of model, the output cap, one correction, and overruns."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from handrail._core.budget import exceeded
+from handrail._core.conversation import Exchange, Finish, Prompt, Reply
+from handrail._core.entries import Entry, Kind, Part
+from handrail._core.errors import Invalid, InvalidOutput, StepFailed, StepStopped
+from handrail._core.failures import CallFailed
+from handrail._core.names import clean_text
+from handrail._core.usage import Usage
+from handrail._core.values import Codec, dump, load
+from handrail._models import Endpoint, model_name
+from handrail._runtime import health
+from handrail._runtime.attempts import (
+    Attempt,
+    Attempted,
+    Tried,
+    pause_until,
+    retry_usage,
+    transient_failures,
+    wait_for_breaker,
+)
+from handrail._runtime.claim import Claim
+from handrail._runtime.meter import Hold
+from handrail._runtime.reads import step_timeout
+from handrail._runtime.steps import Step
+from handrail._store.holds import Shortfall
+
+if TYPE_CHECKING:
+    from handrail._models import ModelLike
+
+SMALLEST_OUTPUT_CAP = 32
+_SIZE_LIMITS = ("tokens", "output_tokens", "cost")
+_QUOTED = 8000  # characters of a wrong answer that go back to the model
+
+
+class ModelWork(Attempted):
+    """`accept` turns a reply into the JSON to record, or raises `Invalid` with what the model should put right."""
+
+    kind = Kind.MODEL
+
+    def __init__(
+        self,
+        name: str,
+        prompt: Prompt,
+        accept: Callable[[Reply], str],
+        returns: Codec,
+        *,
+        arguments: str | None,
+        digest: str,
+        models: Sequence[ModelLike] = (),
+        corrections: int = 1,
+        timeout: float | None = None,
+        retries: int | None = None,
+    ) -> None:
+        self.name, self.returns, self.arguments, self.digest = name, returns, arguments, digest
+        self.prompt, self.models, self.retries = prompt, models, retries
+        self._accept, self._corrections, self._timeout = accept, corrections, timeout
+
+    def time_limit(self, claim: Claim) -> float:
+        return step_timeout(claim) if self._timeout is None else self._timeout
+
+    async def prepare(self, claim: Claim, step: Step) -> Attempt | Entry | None:
+        models = self.models or claim.runtime.config.models
+        if not models:
+            return step.failure(StepFailed(f"{self.name} needs a model. Set HANDRAIL_MODEL, or pass model= to App."))
+        if (chosen := await self._choose(claim, step, models)) is None:
+            return None
+        model, standbys = chosen
+        try:
+            endpoint = await _endpoint(claim, model)
+        except CallFailed as failed:
+            return step.failure(StepFailed(f"{self.name} cannot be asked: {failed}"))
+        reserved = await self._reserve(claim, step, endpoint)
+        if reserved is None:
+            remedy = f'App(prices={{"{endpoint.name}": Price(input=..., output=...)}}), in dollars per million tokens'
+            message = (
+                f"{self.name} was not sent: cost is limited, and {endpoint.name} has no known price. Give {remedy}."
+            )
+            return step.failure(StepFailed(message, reason="unpriced"))
+        hold, prompt, squeeze = reserved
+
+        async def call(seconds: float) -> Tried:
+            reply = await endpoint.request(prompt, timeout=seconds)
+            return self._judge(claim, step, reply, hold, squeeze, endpoint.name)
+
+        return Attempt(call, hold, (f"model:{endpoint.name}",), {"model": endpoint.name}, standbys)
+
+    async def _choose(self, claim: Claim, step: Step, models: Sequence[ModelLike]) -> tuple[ModelLike, int] | None:
+        """The next model in turn that is switched on and well, and how many come after it. None: ask again."""
+        failures = [entry.details for entry in transient_failures(step)]
+        names = [model_name(model) for model in models]
+        last = failures[-1].get("model") if failures else None
+        first = (names.index(last) + 1) % len(names) if last in names else 0
+        switch, obstacle, asked_until = None, None, []
+        for index in [*range(first, len(names)), *range(first)]:
+            name = names[index]
+            until = max((f.get("asked_until", 0.0) for f in failures if f.get("model") == name), default=0.0)
+            if found := await claim.switch_against((f"model:{name}", f"model:{name.partition(':')[2]}")):
+                switch = found
+            elif until > claim.now():
+                asked_until.append(until)
+            elif blocked := await claim.guarded(
+                health.open_breaker(claim.runtime, claim.pulse, claim.now(), (f"model:{name}",), self.time_limit(claim))
+            ):
+                obstacle = blocked
+            else:
+                return models[index], len(names) - 1 - index if index >= first else 0
+        if asked_until:
+            await pause_until(claim, step, min(asked_until), "back-off")
+        elif obstacle is not None:
+            await wait_for_breaker(claim, step, obstacle)
+        elif switch is not None:
+            raise claim.held_by(switch)
+        return None
+
+    async def _reserve(
+        self, claim: Claim, step: Step, endpoint: Endpoint
+    ) -> tuple[Hold, Prompt, Shortfall | None] | None:
+        """Near a limit, lower the output cap until the worst case fits. None if the model needs a price."""
+        wrong = [entry for entry in step.history if "correction" in entry.details]
+        history = [Exchange(Reply(load(entry.result)), remark=entry.details["correction"]) for entry in wrong]
+        prompt = replace(self.prompt, history=(*self.prompt.history, *history))
+        caps = claim.runtime.config.caps((f"model:{endpoint.name}",))
+        squeeze = None
+        while True:
+            wanted = replace(endpoint.worst_case(prompt), retries=retry_usage(step))
+            outcome = await claim.meter.reserve(step, wanted, caps, priced=endpoint.priced)
+            if isinstance(outcome, Hold):
+                return outcome, prompt, squeeze
+            if outcome.limit == "unpriced":
+                return None
+            if outcome.limit not in _SIZE_LIMITS or prompt.max_output_tokens // 2 < SMALLEST_OUTPUT_CAP:
+                raise claim.brake(outcome.limit, step, outcome.scope)
+            prompt, squeeze = replace(prompt, max_output_tokens=prompt.max_output_tokens // 2), outcome
+
+    def _judge(
+        self, claim: Claim, step: Step, reply: Reply, hold: Hold, squeeze: Shortfall | None, model: str
+    ) -> Tried:
+        used = replace(reply.usage, retries=hold.usage.retries) if reply.usage else hold.usage
+        details: dict[str, Any] = {"model": model, "estimated": True if reply.usage is None else None}
+        overrun = _overrun(claim, hold.usage, used)
+        details["overrun"] = overrun and overrun[1]
+        if reply.finish == Finish.REFUSAL:
+            refused = StepFailed(
+                f"The model refused {self.name}: {reply.text or 'it gave no reason'}", reason="refused"
+            )
+            return Tried(step.failure(refused, usage=used, **details), overrun)
+        if reply.finish == Finish.LENGTH and squeeze is not None:
+            note = "the answer did not fit in what was left" + (f" of {squeeze.scope}" if squeeze.scope else "")
+            return Tried(
+                step.entry(Part.ATTEMPT, usage=used, message=note, **details), overrun or (squeeze.limit, note)
+            )
+        try:
+            if reply.finish == Finish.LENGTH:
+                raise Invalid("The answer was cut off at the output cap, so it must be shorter.")
+            return Tried(step.entry(Part.OUTCOME, self._accept(reply), usage=used, **details), overrun)
+        except Invalid as error:
+            return Tried(self._wrong(claim, step, reply, str(error), used, details), overrun)
+
+    def _wrong(
+        self, claim: Claim, step: Step, reply: Reply, problem: str, used: Usage, details: dict[str, Any]
+    ) -> Entry:
+        turns = 1 + sum("correction" in entry.details for entry in step.history)
+        if turns > self._corrections:
+            return step.failure(InvalidOutput(f"{self.name} got no valid answer. {problem}"), usage=used, **details)
+        if turns >= (claim.budget.step_turns or turns + 1):
+            stopped = StepStopped(f"{self.name} has no turn left for a correction. {problem}", reason="step_turns")
+            return step.failure(stopped, usage=used, **details)
+        remark = f"{problem} Answer again, in full, with that put right."
+        said = dump(clean_text(reply.text, _QUOTED))
+        return step.entry(Part.ATTEMPT, said, usage=used, message=problem, correction=remark, **details)
+
+
+def _overrun(claim: Claim, held: Usage, used: Usage) -> tuple[str, str] | None:
+    if limit := exceeded(claim.meter.limits, claim.meter.spent, used):
+        return limit, "the provider used more than was held for it"
+    if used.output_tokens > held.output_tokens:
+        return "output_tokens", f"the provider sent {used.output_tokens} tokens under a cap of {held.output_tokens}"
+    return None
+
+
+async def _endpoint(claim: Claim, model: ModelLike) -> Endpoint:
+    """The first use imports a provider's SDK, which takes long enough to endanger leases on the event loop."""
+    models = claim.runtime.models
+    return models.known(model) or await asyncio.to_thread(models.endpoint, model)

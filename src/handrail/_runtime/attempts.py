@@ -1,0 +1,149 @@
+"""The one layer that retries: reserve, call under a time limit, commit, back off."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+import time
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from handrail._core.entries import Entry, Part
+from handrail._core.errors import Denied, StepFailed, StepStopped
+from handrail._core.failures import CallFailed, Failure, FailureKind, backoff
+from handrail._core.instants import instant
+from handrail._core.lifecycle import Status
+from handrail._core.usage import Usage
+from handrail._runtime import health
+from handrail._runtime.claim import Claim
+from handrail._runtime.halts import Parked
+from handrail._runtime.meter import Hold
+from handrail._runtime.steps import Step, Work
+from handrail._store.endings import Wait
+
+
+class Tried(NamedTuple):
+    entry: Entry
+    brake: tuple[str, str] | None = None  # a limit and a note: the run stops once the entry is committed
+
+
+class Attempt(NamedTuple):
+    """One call, with its worst case held."""
+
+    call: Callable[[float], Awaitable[Tried]]  # given its seconds; raises CallFailed
+    hold: Hold | None = None
+    dependencies: tuple[str, ...] = ()
+    details: dict[str, Any] | None = None
+    standbys: int = 0  # fallbacks that are still to be tried, and need a share of the step's time
+
+
+class Attempted(Work):
+    """Work that calls out, and may be tried again after a transient failure."""
+
+    retries: int | None = None  # None: as many as the budget allows
+
+    @abstractmethod
+    def time_limit(self, claim: Claim) -> float:
+        """Seconds for all attempts together."""
+
+    @abstractmethod
+    async def prepare(self, claim: Claim, step: Step) -> Attempt | Entry | None:
+        """Reserve the next attempt. An entry is a failure found before sending; None passes the gate again."""
+
+    async def perform(self, claim: Claim, step: Step) -> Entry | None:
+        if step.history and await pause_until(claim, step, step.history[-1].details.get("not_before", 0.0), "back-off"):
+            return None
+        attempt = await self.prepare(claim, step)
+        if not isinstance(attempt, Attempt):
+            return attempt and await claim.record(step, attempt)
+        if claim.halt is not None:  # a sibling braked while this one was reserving
+            await claim.commit(step, None, attempt.hold)
+            raise claim.halt
+        step.started_at, began = claim.now(), time.monotonic()
+        tried, answered = await self._try(claim, step, attempt)
+        entry = tried.entry._replace(seconds=time.monotonic() - began)
+        braked = claim.brake(tried.brake[0], step, tried.brake[1]) if tried.brake else None
+        await claim.commit(step, entry, attempt.hold, braked.stop if braked and not claim.braking else None)
+        if not answered or claim.pulse.controls.breakers:
+            await claim.guarded(health.report(claim.runtime, claim.pulse, attempt.dependencies, answered=answered))
+        if braked is not None:
+            raise braked
+        return entry if entry.part == Part.OUTCOME else None
+
+    async def _try(self, claim: Claim, step: Step, attempt: Attempt) -> tuple[Tried, bool]:
+        limit = self.time_limit(claim)
+        own = (limit - sum(entry.seconds for entry in step.history)) / (1 + attempt.standbys)
+        left, brake = claim.time_left()
+        details = attempt.details or {}
+        held = attempt.hold.usage if attempt.hold else Usage()
+        try:
+            async with asyncio.timeout(min(own, left)):
+                return await attempt.call(min(own, left) + 1), True
+        except CallFailed as failed:
+            failure = failed.failure
+        except TimeoutError:
+            failure = Failure(FailureKind.TRANSIENT, f"it gave no answer in {min(own, left):.3g} s", billable=True)
+            if left < own:
+                return Tried(
+                    step.entry(Part.ATTEMPT, usage=held, message=failure.message, **details), (brake, "")
+                ), True
+            if not attempt.standbys:
+                stopped = StepStopped(f"{self.name} gave no answer within its {limit:g} s", reason="step_timeout")
+                return Tried(step.failure(stopped, usage=held, **details)), False
+        used = held if failure.billable else Usage(held.model_calls, held.tool_calls, retries=held.retries)
+        entry = self._failed(claim, step, failure, used, attempt)
+        return Tried(entry), failure.kind != FailureKind.TRANSIENT
+
+    def _failed(self, claim: Claim, step: Step, failure: Failure, used: Usage, attempt: Attempt) -> Entry:
+        details = (attempt.details or {}) | {"traceback": failure.traceback, "failure": failure.kind}
+        count = 1 + len(transient_failures(step))
+        if failure.kind == FailureKind.TRANSIENT and (self.retries is None or count <= self.retries):
+            resume_at = claim.now() + backoff(count, random.random(), asked=failure.delay)
+            asked_until = claim.now() + failure.delay if failure.delay else None
+            return step.entry(
+                Part.ATTEMPT,
+                usage=used,
+                message=failure.message,
+                not_before=None if attempt.standbys else resume_at,
+                asked_until=asked_until,
+                **details,
+            )
+        times = f" {count} times, lastly" if count > 1 else ""
+        error = Denied if failure.kind == FailureKind.DENIED else StepFailed
+        return step.failure(error(f"{self.name} failed{times}: {failure.message}"), usage=used, **details)
+
+
+def transient_failures(step: Step) -> list[Entry]:
+    return [entry for entry in step.history if entry.details.get("failure") == FailureKind.TRANSIENT]
+
+
+def retry_usage(step: Step) -> int:
+    return int(bool(step.history) and step.history[-1].details.get("failure") == FailureKind.TRANSIENT)
+
+
+async def pause_until(claim: Claim, step: Step, until: float, why: str) -> bool:
+    """Wait here if that is short, and say so; otherwise park. The deadline always wins."""
+    seconds = until - claim.now()
+    if seconds <= 0:
+        return False
+    if why == "back-off" and until > claim.deadline:
+        raise claim.brake("deadline", step, "the next attempt would come after it")
+    if seconds > min(claim.runtime.config.longest_pause, claim.time_left()[0]):
+        message = f"In {step.place}, it waits until {instant(until):%Y-%m-%d %H:%M:%S} UTC ({why})"
+        raise Parked(Wait(Status.WAITING, why, message, until))
+    await asyncio.sleep(seconds)
+    return True
+
+
+async def wait_for_breaker(claim: Claim, step: Step, obstacle: tuple[str, float]) -> None:
+    """Each run comes back at a time of its own, so that a recovering dependency is not rushed."""
+    words, until = obstacle
+    seconds = until - claim.now()
+    if seconds > claim.runtime.config.longest_pause:
+        message = f"In {step.place}, {words}"
+        raise Parked(
+            Wait(Status.WAITING, "breaker", message, until + random.random(), token=claim.pulse.controls.token)
+        )
+    await asyncio.sleep(min(max(seconds, 0.0), 0.25) + random.random() * 0.05)
+    await claim.refresh()

@@ -1,0 +1,80 @@
+"""Branches give steps their identity: a path, a name and an occurrence, never a global counter."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import ChainMap
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from handrail._core.call import Evidence
+from handrail._core.parameters import Arguments
+from handrail._core.tools import Tool, entrance
+from handrail._runtime.halts import Parked
+
+if TYPE_CHECKING:
+    from handrail._runtime.gate import Gate
+
+T = TypeVar("T")
+_ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23", "!": "%21"})
+
+
+class Branch:
+    """One sequence of steps, run by one task."""
+
+    def __init__(self, gate: Gate, path: str, parent: Branch | None = None) -> None:
+        self.gate = gate
+        self.path = path
+        self.task: asyncio.Task[Any] | None = None
+        self.parked: Parked | None = None
+        self.evidence: ChainMap[str, Evidence] = parent.evidence.new_child() if parent else ChainMap()
+        self.commands: list[tuple[str, dict[str, Any], str]] = []  # that succeeded here: name, arguments, id
+        self.parent = parent
+        self._dropped = False
+        self._occurrences: dict[str, int] = {}
+        self._forks = 0
+
+    @property
+    def dropped(self) -> bool:
+        """Whether Handrail has cancelled it on purpose, because its result is no longer wanted."""
+        return self._dropped or (self.parent is not None and self.parent.dropped)
+
+    def drop(self) -> None:
+        self._dropped = True
+
+    def name_step(self, name: str) -> str:
+        occurrence = self._occurrences.get(name, 0)
+        self._occurrences[name] = occurrence + 1
+        return f"{self.path}{name.translate(_ESCAPES)}#{occurrence}"
+
+    def fork(self, count: int) -> list[Branch]:
+        self._forks += 1
+        return [Branch(self.gate, f"{self.path}{self._forks - 1}.{index}/", self) for index in range(count)]
+
+    def nest(self, name: str) -> Branch:
+        """The inside of a named step that takes steps of its own, such as an agent."""
+        return Branch(self.gate, f"{self.name_step(name)}/", self)
+
+    def join(self, child: Branch) -> None:
+        """Take over what a finished child has learned."""
+        self.evidence.update(child.evidence.maps[0])
+        self.commands += child.commands
+
+    async def run(self, body: Callable[[], Awaitable[T]]) -> T:
+        """Run flow code on this branch, in the present task. If it swallowed a wait, the wait is raised here."""
+        self.task = asyncio.current_task()
+        token = entrance.set(self)
+        try:
+            result = await body()
+        except Exception:
+            if self.parked is None:
+                raise
+        finally:
+            entrance.reset(token)
+            self.task = None
+        if self.parked is not None:
+            raise self.parked
+        return result
+
+    async def call(self, tool: Tool[..., Any], arguments: Arguments) -> Any:
+        return await self.gate.call(tool, arguments)

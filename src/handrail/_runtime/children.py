@@ -1,0 +1,92 @@
+"""A child run as a step of its parent."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from handrail._core.actors import Actor
+from handrail._core.budget import Budget, capped, dump_budget, inherited, layered
+from handrail._core.digests import digest, short_hash
+from handrail._core.entries import Entry, Kind, Part
+from handrail._core.errors import ChildFailed, Denied
+from handrail._core.flows import Job
+from handrail._core.lifecycle import Status
+from handrail._core.names import new_id
+from handrail._core.stops import load_stop
+from handrail._core.values import ENCODING, load
+from handrail._runtime.claim import Claim
+from handrail._runtime.halts import Parked
+from handrail._runtime.steps import Step, Work
+from handrail._store import runs, starts
+from handrail._store.endings import Wait
+from handrail._store.runs import RunRow
+
+
+class ChildWork(Work):
+    """The child has its parent's tenant and requester, and so no more rights; each of its calls holds against
+    every ancestor's budget too."""
+
+    kind = Kind.CHILD
+
+    def __init__(self, job: Job[Any], budget: Budget | None) -> None:
+        self._job, self._budget = job, budget
+        self.name, self.returns = job.flow.name, job.flow.parameters.returns
+        self.arguments, self.digest = job.inputs.text, digest(job.given)
+
+    async def perform(self, claim: Claim, step: Step) -> Entry | None:
+        if claim.braking:
+            return await claim.record(step, step.failure(Denied(f"on_brake cannot delegate to {self.name}.")))
+        claim.runtime.registry.flow(self.name, self._job.flow.version)
+        if claim.budget.depth is not None and len(claim.run.lineage) >= claim.budget.depth:
+            raise claim.brake("depth", step)
+        await claim.meter.share(step)
+        draft = self._draft(claim, step)
+        begun = step.entry(Part.BEGUN, child=draft.id)
+        await claim.write(starts.start_child, claim.fence, draft, Actor(draft.requester), begun)
+        step.history.append(begun)
+        return await self.resume(claim, step)
+
+    async def resume(self, claim: Claim, step: Step) -> Entry | None:
+        if (begun := step.last(Part.BEGUN)) is None:
+            return None
+        child_id, step.started_at = begun.details["child"], begun.started_at
+        child = await claim.guarded(claim.runtime.db.read(runs.get, child_id))
+        if child is not None and child.is_open:
+            message = f"Waiting for the child {child_id} ({self.name})"
+            raise Parked(Wait(Status.WAITING, "child", message, facts={"child": child_id}))
+        if child is not None and child.status == Status.COMPLETED and child.result is not None:
+            return await claim.record(step, step.entry(Part.OUTCOME, child.result, child=child_id))
+        stop = load_stop(child.stop) if child else None
+        braked = child is not None and stop is not None and child.status == Status.BUDGET_EXCEEDED
+        error = ChildFailed(
+            f"The child {child_id} ({self.name}) did not complete: {stop.message if stop else 'its record is gone'}",
+            reason=stop.reason if stop and (braked or stop.reason in ("expired", "stale")) else None,
+        )
+        facts = {"child": child_id, "child_reason": stop and stop.reason, "partial": child and load(child.partial)}
+        return await claim.record(step, step.failure(error, **facts))
+
+    def _draft(self, claim: Claim, step: Step) -> RunRow:
+        parent, flow = claim.run, self._job.flow
+        budget = layered(inherited(claim.budget), flow.budget, self._budget)
+        chain = short_hash(parent.chain, step.id)
+        return RunRow(
+            id=new_id("run"),
+            app=parent.app,
+            tenant=parent.tenant,
+            flow=flow.name,
+            version=flow.version,
+            key=starts.child_key(parent.id, chain),
+            requester=parent.requester,
+            environment=parent.environment,
+            budget=dump_budget(capped(budget, inherited(claim.budget))),
+            chain=chain,
+            inputs=self._job.inputs.text,
+            inputs_digest=self.digest,
+            encoding=ENCODING,
+            root_id=parent.root_id or parent.id,
+            ancestors=" ".join([*parent.lineage, parent.id]),
+            release=parent.release,
+            mode=parent.mode,
+            trace=parent.trace,
+            deadline_at=parent.deadline_at,
+        )

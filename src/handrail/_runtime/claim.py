@@ -1,0 +1,182 @@
+"""One worker's hold on one run: its clock, its writes, and what has halted it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
+
+from handrail._core.budget import Budget, load_budget
+from handrail._core.entries import Entry
+from handrail._core.errors import Unavailable
+from handrail._core.lifecycle import Status
+from handrail._core.stops import Stop, brake_message, dump_stop
+from handrail._core.switches import Switch, blocking
+from handrail._core.values import load
+from handrail._runtime.halts import Braked, Halt, Lost, Parked, Suspended
+from handrail._runtime.keepsakes import Keepsakes
+from handrail._runtime.meter import Hold, Meter
+from handrail._runtime.replay import Replay
+from handrail._store import controls, journal, users
+from handrail._store.claims import Claimed
+from handrail._store.controls import Pulse
+from handrail._store.endings import Wait
+from handrail._store.journal import Progress
+from handrail._store.runs import Fence, LeaseLost
+from handrail._store.transaction import Transaction
+from handrail._store.users import UserRow
+
+if TYPE_CHECKING:
+    from handrail._runtime.runtime import Runtime
+    from handrail._runtime.steps import Step
+
+P = ParamSpec("P")
+R = TypeVar("R")
+FRESH_SECONDS = 0.02  # for so long, the switches that came with the last commit count as the present ones
+OUTAGE_SECONDS = 5.0
+
+
+class Claim:
+    def __init__(self, runtime: Runtime, claimed: Claimed) -> None:
+        self.runtime = runtime
+        self.run = claimed.run
+        self.fence = Fence(self.run.id, self.run.epoch)
+        self.budget = load_budget(self.run.budget)
+        self.replay = Replay(claimed.entries)
+        self.meter = Meter(self)
+        self.kept = Keepsakes(self.run)
+        self.halt: Halt | None = None
+        self.braking = False  # in `on_brake`
+        self.proposed = False  # whether this claim has made a command
+        self.timer: asyncio.Timeout | None = None  # around the flow, while it plays
+        self.last_step: Step | None = None
+        self._began = time.monotonic()
+        self._user: tuple[str, UserRow | None] | None = None
+        self._clock = claimed.pulse.now - self._began
+        self._feel(claimed.pulse)
+
+    def now(self) -> float:
+        """The database's time, carried forward from the last commit."""
+        return time.monotonic() + self._clock
+
+    def worked(self) -> float:
+        return self.run.worked + time.monotonic() - self._began
+
+    def time_left(self) -> tuple[float, str]:
+        """Seconds until the run's first time limit, and that limit's name."""
+        reserve = None if self.braking else self.budget.reserve
+        left = [(_less(self.budget, reserve, "working_time") - self.worked(), "working_time")]
+        if self.run.deadline_at is not None:
+            left.append((self.deadline - self.now(), "deadline"))
+        return min(left)
+
+    @property
+    def deadline(self) -> float:
+        reserve = None if self.braking else self.budget.reserve
+        kept = reserve.deadline.total_seconds() if reserve and reserve.deadline else 0.0
+        return float("inf") if self.run.deadline_at is None else self.run.deadline_at - kept
+
+    def brake(self, reason: str, step: Step | None, note: str = "") -> Braked:
+        """Stop the whole run. The first brake to fire is the one that is reported."""
+        message = brake_message(reason, step.place if step else "", self.kept.partial, note)
+        braked = Braked(stop_at(step, reason, message))
+        self.halt = self.halt or braked
+        return braked
+
+    def lose(self) -> None:
+        """The run is no longer ours, so interrupt whatever its flow awaits."""
+        self.halt = Lost()
+        if self.timer is not None and not self.timer.expired():
+            self.timer.reschedule(0)
+
+    def check_going(self, step: Step | None) -> None:
+        if self.halt is not None:
+            raise self.halt
+        left, limit = self.time_left()
+        if left <= 0:
+            raise self.brake(limit, step)
+
+    async def switch_against(self, targets: Iterable[str], *, begun: bool = True) -> Switch | None:
+        if time.monotonic() - self._felt_at > FRESH_SECONDS:
+            await self.refresh()
+        switches = self.pulse.controls.switches
+        return (
+            blocking(switches, targets, tenant=self.run.tenant, flow=self.run.flow, begun=begun) if switches else None
+        )
+
+    def held_by(self, switch: Switch) -> Parked:
+        facts: dict[str, object] = {"switch": switch.target, "tenant": switch.tenant}
+        return Parked(Wait(Status.HELD, "switch", switch.message, None, facts, self.pulse.controls.token))
+
+    async def refresh(self) -> None:
+        self._feel(await self.guarded(self.runtime.db.read(controls.pulse)))
+
+    async def requester(self) -> UserRow | None:
+        """The requester's entry in the directory, read again whenever any role has changed."""
+        if self.run.requester is None:
+            return None
+        token = self.pulse.controls.token
+        if self._user is None or self._user[0] != token:
+            self._user = token, await self.guarded(self.runtime.db.read(users.get, self.run.tenant, self.run.requester))
+        return self._user[1]
+
+    def progress(self, stop: Stop | None = None) -> Progress:
+        return Progress(self.worked(), *self.kept.unsaved(), dump_stop(stop) if stop else None)
+
+    async def commit(
+        self, step: Step | None, entry: Entry | None, hold: Hold | None = None, stop: Stop | None = None
+    ) -> None:
+        """Append to the journal, settle the hold and save the partial result, in one transaction."""
+        progress = self.progress(stop)
+        durable = hold.id if hold else None
+        db = self.runtime.db
+        write = db.write if durable or self.meter.in_family else db.write_shared
+        self._feel(await self.guarded(write(_append, self.fence, entry, progress, durable)))
+        self.recorded(step, entry, hold, progress)
+
+    def recorded(self, step: Step | None, entry: Entry | None, hold: Hold | None, progress: Progress) -> None:
+        self.kept.saved(progress)
+        self.meter.settle(hold, entry)
+        if step is not None and entry is not None:
+            step.history.append(entry)
+
+    async def record(self, step: Step, entry: Entry) -> Entry:
+        await self.commit(step, entry._replace(seconds=max(self.now() - entry.started_at, 0.0)))
+        return entry
+
+    async def write(self, work: Callable[Concatenate[Transaction, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await self.guarded(self.runtime.db.write(work, *args, **kwargs))
+
+    async def guarded(self, access: Awaitable[R]) -> R:
+        """Flow code must not catch the database's troubles as if they were a step's."""
+        try:
+            return await access
+        except LeaseLost:
+            self.halt = Lost()
+        except Unavailable as error:
+            message = f"Nothing more is done or sent until the database works again. {error}"
+            wait = Wait(Status.HELD, "unavailable", message, self.now() + OUTAGE_SECONDS)
+            self.halt = self.halt or Suspended(wait)
+        raise self.halt
+
+    def _feel(self, pulse: Pulse) -> None:
+        self.pulse = pulse
+        self._felt_at = time.monotonic()
+        self._clock = max(self._clock, pulse.now - self._felt_at)  # a pulse is always a little old
+
+
+def stop_at(step: Step | None, reason: str, message: str) -> Stop:
+    if step is None:
+        return Stop(reason=reason, message=message)
+    return Stop(reason=reason, message=message, step=step.work.name, arguments=load(step.work.arguments))
+
+
+def _append(tx: Transaction, fence: Fence, entry: Entry | None, progress: Progress, hold: str | None) -> Pulse:
+    journal.append(tx, fence, entry, progress, hold)
+    return controls.pulse(tx)
+
+
+def _less(budget: Budget, reserve: Budget | None, name: str) -> float:
+    limit, kept = getattr(budget, name), getattr(reserve, name, None)
+    return float("inf") if limit is None else float((limit - kept if kept else limit).total_seconds())

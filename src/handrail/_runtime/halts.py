@@ -1,0 +1,50 @@
+"""Signals that unwind a flow. Catching one changes nothing: the gate remembers it, and starts no further step."""
+
+from collections.abc import Sequence
+
+from handrail._core.instants import earliest
+from handrail._core.lifecycle import WAITING
+from handrail._core.stops import Stop
+from handrail._store.endings import Wait
+
+
+class Halt(BaseException):
+    pass
+
+
+class Parked(Halt):
+    """This branch must wait. Its siblings go on."""
+
+    def __init__(self, wait: Wait) -> None:
+        super().__init__(wait.message)
+        self.wait = wait
+
+
+class Suspended(Parked):
+    """The whole run must wait, as when its code no longer fits its journal."""
+
+
+class Braked(Halt):
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(stop.message)
+        self.stop = stop
+
+
+class Aborted(Halt):
+    """The flow did something that cannot be replayed, so the run fails."""
+
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(stop.message)
+        self.stop = stop
+
+
+class Lost(Halt):
+    """The run was cancelled, or another worker has it."""
+
+
+def merged(waits: Sequence[Wait]) -> Wait:
+    """One wait for several branches: the one that most needs a person, woken by whichever is first."""
+    shown = min(waits, key=lambda wait: WAITING.index(wait.status))
+    tokens = {wait.token for wait in waits if wait.token is not None}
+    token = tokens.pop() if len(tokens) == 1 else "outdated" if tokens else None
+    return shown._replace(wake_at=earliest(*(wait.wake_at for wait in waits)), token=token)

@@ -1,0 +1,37 @@
+"""Puts an action before policy: when it is proposed, when it is edited, and again just before it is sent."""
+
+from types import MappingProxyType
+from typing import Any
+
+from handrail._core.rules import Action, Proposer, Verdict
+from handrail._core.tools import Tool
+from handrail._policy import Policy
+from handrail._store.commands import CommandRow
+from handrail._store.runs import RunRow
+from handrail._store.users import UserRow
+
+
+def judge(
+    policy: Policy,
+    tool: Tool[..., Any],
+    values: dict[str, Any],
+    proposed_by: Proposer | str,
+    origin: RunRow | CommandRow,
+    requester: UserRow | None,
+) -> Verdict:
+    action = Action(
+        tool=tool.name,
+        kind=tool.kind,
+        risk=tool.risk,
+        arguments=MappingProxyType(values),
+        proposed_by="code" if proposed_by == "code" else "model",
+        flow=origin.flow,
+        user=origin.requester,
+        roles=requester.roles if requester else frozenset(),
+        tenant=origin.tenant,
+        environment=origin.environment,
+    )
+    verdict = policy.judge(tool, action)
+    if requester is not None and requester.removed:
+        return Verdict("deny", verdict.version, f"its requester, {requester.name}, has been removed")
+    return verdict

@@ -1,0 +1,121 @@
+"""Reserves each call's worst case before it starts."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import secrets
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from handrail._core.budget import Budget, before_brake, exceeded
+from handrail._core.entries import Entry
+from handrail._core.tools import Tool
+from handrail._core.usage import NOTHING, Usage
+from handrail._store import holds
+from handrail._store.holds import Shortfall
+
+if TYPE_CHECKING:
+    from handrail._runtime.claim import Claim
+    from handrail._runtime.steps import Step
+
+POLL_SECONDS = 0.05  # for holds of other runs, whose release this process may not see
+
+
+class Hold(NamedTuple):
+    id: str | None  # None: it is held in memory only
+    usage: Usage
+
+
+class Meter:
+    """A lone run's tool calls are counted in memory, as nobody else spends from its budget and a read should cost
+    one commit. Model calls, and whatever shares a budget or a bulkhead with other runs, hold in the database."""
+
+    def __init__(self, claim: Claim) -> None:
+        self._claim = claim
+        self.limits = before_brake(claim.budget)
+        self.spent = claim.run.usage
+        self.in_family = bool(claim.run.ancestors or claim.run.children)
+        self.durable_holds = 0
+        self._held: list[Hold] = []
+        self._by_risk: Counter[str] = Counter()
+        self._released: asyncio.Event | None = None
+
+    async def reserve(
+        self, step: Step, wanted: Usage, caps: Mapping[str, int], *, priced: bool = True
+    ) -> Hold | Shortfall:
+        """Wait while only calls in flight are in the way."""
+        while True:
+            self._claim.check_going(step)
+            outcome = await self._try(wanted, caps, priced)
+            if isinstance(outcome, Hold) or not outcome.passing:
+                return outcome
+            await self._next_release()
+
+    async def share(self, step: Step) -> None:
+        """From now on a child spends from this budget too, and it cannot see holds that are only in memory."""
+        self.in_family = True
+        while any(hold.id is None for hold in self._held):
+            self._claim.check_going(step)
+            await self._next_release()
+
+    async def require(self, step: Step, wanted: Usage, caps: Mapping[str, int]) -> Hold:
+        outcome = await self.reserve(step, wanted, caps)
+        if isinstance(outcome, Shortfall):
+            raise self._claim.brake(outcome.limit, step, outcome.scope)
+        return outcome
+
+    def settle(self, hold: Hold | None, entry: Entry | None) -> None:
+        if entry is not None and entry.usage is not NOTHING:
+            self.spent += entry.usage
+        if hold is not None:
+            self._held.remove(hold)
+            self.durable_holds -= hold.id is not None
+            if self._released is not None:
+                self._released.set()
+                self._released = None
+
+    def restart(self, spent: Usage) -> None:
+        """Start again from the stored figure, once no call is in flight."""
+        self.spent, self.durable_holds, self._held = spent, 0, []
+
+    def risk_budget(self, tool: Tool[..., Any]) -> Budget | None:
+        run, registry = self._claim.run, self._claim.runtime.registry
+        if not registry.budget_rules:
+            return None
+        facts = {"tenant": run.tenant, "user": run.requester, "environment": run.environment, "flow": run.flow}
+        return registry.ruled_budget(**facts, risk=tool.risk)
+
+    def count_risk(self, step: Step, tool: Tool[..., Any], *, recorded: bool) -> None:
+        """Replayed steps are counted too, which is what makes this count durable."""
+        if (budget := self.risk_budget(tool)) is None or (step.history and step.history[0].inherited):
+            return
+        self._by_risk[tool.risk] += 1
+        if not recorded and budget.tool_calls is not None and self._by_risk[tool.risk] > budget.tool_calls:
+            raise self._claim.brake("tool_calls", step, f"for tools of {tool.risk} risk")
+
+    async def _next_release(self) -> None:
+        self._released = self._released or asyncio.Event()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(POLL_SECONDS):
+                await self._released.wait()
+
+    async def _try(self, wanted: Usage, caps: Mapping[str, int], priced: bool) -> Hold | Shortfall:
+        if limit := exceeded(self.limits, self.spent, wanted):
+            return Shortfall(limit, "", passing=False)
+        if self._held and (limit := exceeded(self.limits, sum((h.usage for h in self._held), self.spent), wanted)):
+            return Shortfall(limit, "", passing=True)
+        hold = Hold(secrets.token_hex(12) if wanted.model_calls or caps or self.in_family else None, wanted)
+        self._held.append(hold)
+        if hold.id is None:
+            return hold
+        self.durable_holds += 1
+        claim = self._claim
+        shortfall = await claim.write(
+            holds.reserve, claim.run, claim.fence, hold.id, wanted, self.limits, priced=priced, caps=caps
+        )
+        if shortfall is not None:
+            self._held.remove(hold)
+            self.durable_holds -= 1
+        return shortfall or hold

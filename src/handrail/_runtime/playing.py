@@ -1,0 +1,75 @@
+"""Runs flow code, and finds out how it really ended, whatever it caught on the way."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from handrail._core.budget import after_brake
+from handrail._core.entries import BRAKE_BRANCH
+from handrail._core.flows import Flow
+from handrail._core.names import clean_text
+from handrail._core.stops import Stop
+from handrail._core.usage import Usage
+from handrail._core.values import codec_for, load, to_json
+from handrail._runtime.branches import Branch
+from handrail._runtime.gate import Gate
+from handrail._runtime.halts import Aborted, Braked, Lost
+from handrail._runtime.reads import Note
+from handrail._store import endings
+
+GRACE_SECONDS = 2.0  # steps stop at the time limits by themselves; this is for flow code that awaits something else
+
+
+class Returned(NamedTuple):
+    value: str
+
+
+async def play(gate: Gate, path: str, body: Callable[[], Awaitable[str]]) -> Returned | BaseException:
+    claim, root, task = gate.claim, Branch(gate, path), asyncio.current_task()
+    assert task is not None
+    cancels = task.cancelling()
+    timer = claim.timer = asyncio.timeout(min(max(claim.time_left()[0], 0.0) + GRACE_SECONDS, 1e9))
+    outcome: Returned | BaseException
+    try:
+        async with timer:
+            outcome = Returned(await root.run(body))
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
+        outcome = error
+    finally:
+        claim.timer = None
+    if task.cancelling() > cancels:  # the worker is stopping, even if the flow swallowed that
+        raise asyncio.CancelledError
+    if timer.expired() and (claim.halt is None or isinstance(claim.halt, Aborted)):
+        return claim.brake(claim.time_left()[1], claim.last_step)
+    return claim.halt or root.parked or outcome
+
+
+async def explain_brake(gate: Gate, flow: Flow[..., Any], stop: Stop) -> Stop:
+    """Give `on_brake` the reserve. The brake is saved first, so that a crash in here cannot restart the flow."""
+    claim, handler = gate.claim, flow.brake_handler
+    if handler is None:
+        return stop
+    claim.halt, claim.braking = None, True
+
+    async def body() -> str:
+        spent = await claim.write(endings.begin_brake, claim.fence, claim.progress(stop))
+        claim.meter.restart(spent)
+        recorded = claim.replay.peek(f"{BRAKE_BRANCH}on_brake#0")
+        if claim.time_left()[0] > 0 or recorded:  # past a time limit it may still explain, but can take no step
+            spent = await gate.result(Note("on_brake", codec_for(Usage), lambda: claim.meter.spent))
+        claim.meter.limits = after_brake(claim.budget, spent)
+        explanation = await handler(claim.runtime.handle(gate), replace(stop, partial=dict(claim.kept.partial)))
+        return to_json(explanation, "What on_brake returned")
+
+    outcome = await play(gate, BRAKE_BRANCH, body)
+    if isinstance(outcome, Lost):
+        raise outcome
+    if isinstance(outcome, Returned):
+        return replace(stop, explanation=load(outcome.value))
+    cause = f"Budget.reserve leaves it no {outcome.stop.reason}" if isinstance(outcome, Braked) else str(outcome)
+    return replace(stop, message=clean_text(f"{stop.message}; on_brake did not finish: {cause}"))

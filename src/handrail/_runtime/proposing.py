@@ -1,0 +1,166 @@
+"""A command as a step: propose it, then follow it to its outcome."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from handrail._core.digests import digest, short_hash
+from handrail._core.entries import Entry, Kind, Part
+from handrail._core.errors import Declined, Denied, Expired, Rejected, StepError, StepFailed
+from handrail._core.lifecycle import CommandStatus, Status, Withdrawal
+from handrail._core.names import new_id
+from handrail._core.parameters import Arguments
+from handrail._core.rules import Proposer, Verdict
+from handrail._core.tools import Command
+from handrail._core.usage import ONE_TOOL_CALL
+from handrail._core.values import dump, load
+from handrail._runtime.branches import Branch
+from handrail._runtime.claim import Claim
+from handrail._runtime.halts import Parked
+from handrail._runtime.meter import Hold
+from handrail._runtime.reads import tool_timeout
+from handrail._runtime.steps import Step, Work
+from handrail._store import commands, proposals
+from handrail._store.commands import CommandRow
+from handrail._store.endings import Wait
+from handrail._store.runs import LIVE, RunRow
+
+_ERRORS: dict[str | None, type[StepError]] = {Withdrawal.REJECTED: Rejected, Withdrawal.EXPIRED: Expired}
+
+
+class CommandWork(Work):
+    kind = Kind.COMMAND
+    tool: Command[..., Any]
+
+    def __init__(self, tool: Command[..., Any], arguments: Arguments, proposed_by: Proposer) -> None:
+        self.tool, self.name, self.returns, self.proposed_by = tool, tool.name, tool.returns, proposed_by
+        self.digest = digest(arguments.values)
+        self.arguments, self.values = tool.parameters.with_defaults(arguments)
+
+    async def perform(self, claim: Claim, step: Step) -> Entry | None:
+        if claim.braking or claim.run.mode != LIVE:
+            where = "on_brake" if claim.braking else f"A {claim.run.mode} run"
+            return await claim.record(
+                step, step.failure(Denied(f"{where} cannot send a command, such as {self.name}."))
+            )
+        undone = await self._compensated(claim, step.branch)
+        if self.tool.compensates is not None and undone is None:
+            message = f"{self.name} has nothing to undo: no matching {self.tool.compensates.name} has succeeded."
+            return await claim.record(step, step.failure(Denied(message)))
+        return await self._propose(claim, step, await claim.meter.require(step, ONE_TOOL_CALL, {}), undone)
+
+    async def deny(self, claim: Claim, step: Step, verdict: Verdict) -> Entry | None:
+        return await self._propose(claim, step, None, None)
+
+    async def _propose(self, claim: Claim, step: Step, hold: Hold | None, undone: str | None) -> Entry | None:
+        assert step.verdict is not None
+        draft = self._draft(claim, step, undone)
+        begun = step.entry(Part.BEGUN, usage=ONE_TOOL_CALL)
+        progress, claim.proposed = claim.progress(), True
+        command, entry = await claim.write(
+            proposals.propose, claim.fence, draft, step.verdict, begun, progress, hold and hold.id
+        )
+        claim.recorded(step, entry, hold, progress)
+        if command is None:
+            return await claim.record(step, step.denial())
+        if entry is None:
+            message = (
+                f"{self.name} was already asked for {draft.resource or 'in this step'} with other arguments "
+                f"({command.id} of {command.run_id}, {command.status}). Nothing was sent."
+            )
+            return await claim.record(step, step.failure(StepFailed(message, reason="key_conflict")))
+        return await self.resume(claim, step)
+
+    async def resume(self, claim: Claim, step: Step) -> Entry | None:
+        if (begun := step.last(Part.BEGUN)) is None:
+            return None
+        step.started_at = begun.started_at
+        command = await claim.guarded(claim.runtime.dispatcher.attend(begun.details["command"]))
+        await claim.refresh()
+        details: dict[str, Any] = {"command": command.id}
+        if command.digest != command.asked_digest:
+            details["edited"] = load(command.arguments)
+        if command.status == CommandStatus.SUCCEEDED:
+            if command.result is None:
+                erased = StepFailed(f"{self.name} was done as {command.id}, whose result is erased.", reason="erased")
+                return await claim.record(step, step.failure(erased, **details))
+            return await claim.record(step, step.entry(Part.OUTCOME, command.result, **details))
+        if command.withdrawal in (Withdrawal.RUN_ENDED, Withdrawal.SUPERSEDED):
+            return None  # the key's last holder is gone through no fault of this step
+        if command.status == CommandStatus.DECLINED:
+            return await claim.record(
+                step, step.failure(Declined(f"{self.name} was not done: {command.reason}"), **details)
+            )
+        if command.status == CommandStatus.WITHDRAWN:
+            kind = _ERRORS.get(command.withdrawal, Denied)
+            error = kind(f"{self.name} was not sent: {command.reason}", reason=command.withdrawal)
+            return await claim.record(step, step.failure(error, **details))
+        if command.status == CommandStatus.QUEUED and (switch := await claim.switch_against(self.tool.targets)):
+            raise claim.held_by(switch)
+        raise Parked(_wait(command))
+
+    def _draft(self, claim: Claim, step: Step, undone: str | None) -> CommandRow:
+        run, tool = claim.run, self.tool
+        identity = once_identity(tool, self.values) if tool.once else ("step", run.chain, step.id)
+        frozen = digest(self.values)
+        return CommandRow(
+            id=new_id("cmd"),
+            key=command_key(run, tool, identity),
+            app=run.app,
+            tenant=run.tenant,
+            run_id=run.id,
+            chain=run.chain,
+            flow=run.flow,
+            environment=run.environment,
+            requester=run.requester,
+            name=tool.name,
+            proposed_by=self.proposed_by,
+            arguments=self.arguments or "{}",
+            digest=frozen,
+            asked_digest=frozen,
+            resource=tool.resource(self.values),
+            consequence=tool.consequence(self.values),
+            evidence=dump([asdict(item) for item in step.branch.evidence.values()]),
+            sensitive=dump(tool.sensitive),
+            timeout=tool_timeout(claim, tool),
+            fingerprint=tool.foreign.fingerprint if tool.foreign else None,
+            compensates=undone,
+            due_at=claim.runtime.lease.seconds,
+        )
+
+    async def _compensated(self, claim: Claim, branch: Branch | None) -> str | None:
+        """The command that this one undoes: by business key, or else the latest in this run with like arguments."""
+        original = self.tool.compensates
+        if original is None:
+            return None
+        if original.once and all(name in self.values for name in original.once):
+            key = command_key(claim.run, original, once_identity(original, self.values))
+            found = await claim.guarded(claim.runtime.db.read(commands.holder, key))
+            return str(found.id) if found and found.status == CommandStatus.SUCCEEDED else None
+        while branch is not None:
+            for name, values, command_id in reversed(branch.commands):
+                if name == original.name and all(values[k] == v for k, v in self.values.items() if k in values):
+                    return command_id
+            branch = branch.parent
+        return None
+
+
+def once_identity(tool: Command[..., Any], values: dict[str, Any]) -> tuple[str, ...]:
+    return "once", digest([values.get(name) for name in sorted(tool.once)])
+
+
+def command_key(run: RunRow, tool: Command[..., Any], identity: tuple[str, ...]) -> str:
+    return short_hash(run.app, run.tenant, tool.name, *identity)
+
+
+def _wait(command: CommandRow) -> Wait:
+    facts: dict[str, object] = {"command": command.id}
+    if command.status == CommandStatus.PROPOSED:
+        message = f"Waiting for approval of {command.id}: {command.consequence}"
+        return Wait(Status.APPROVAL_REQUIRED, "approval", message, command.expires_at, facts)
+    if command.status == CommandStatus.UNKNOWN:
+        message = f"The outcome of {command.id} ({command.name}) is unknown: {command.reason}"
+        return Wait(Status.RECONCILIATION_REQUIRED, "reconciliation", message, None, facts)
+    message = f"{command.id} ({command.name}) is {command.status}" + (f": {command.reason}" if command.reason else "")
+    return Wait(Status.WAITING, "dispatch", message, None, facts)

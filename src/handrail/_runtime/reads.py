@@ -1,0 +1,114 @@
+"""Reads, and plain functions whose result is recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from handrail._core.call import Call
+from handrail._core.digests import digest, short_hash
+from handrail._core.entries import Entry, Kind, Part
+from handrail._core.errors import Invalid
+from handrail._core.failures import CallFailed, Failure, FailureKind
+from handrail._core.parameters import Arguments
+from handrail._core.rules import Proposer
+from handrail._core.tools import Read, Tool
+from handrail._core.usage import NOTHING, ONE_TOOL_CALL, Usage
+from handrail._core.values import Codec
+from handrail._runtime import health
+from handrail._runtime.attempts import Attempt, Attempted, Tried, retry_usage, wait_for_breaker
+from handrail._runtime.claim import Claim
+from handrail._runtime.steps import Step, Work
+from handrail._tools import classify, run_function
+
+
+class ReadWork(Attempted):
+    kind = Kind.READ
+    tool: Read[..., Any]
+
+    def __init__(self, tool: Read[..., Any], arguments: Arguments, proposed_by: Proposer) -> None:
+        self.tool, self.name, self.returns, self.retries = tool, tool.name, tool.returns, tool.retry
+        self.arguments, self.digest = arguments.text, digest(arguments.values)
+        self.values = tool.parameters.with_defaults(arguments).values
+        self.proposed_by = proposed_by
+
+    def time_limit(self, claim: Claim) -> float:
+        return tool_timeout(claim, self.tool)
+
+    async def prepare(self, claim: Claim, step: Step) -> Attempt | None:
+        runtime, dependencies = claim.runtime, self.tool.dependencies
+        if claim.pulse.controls.breakers:
+            asking = health.open_breaker(runtime, claim.pulse, claim.now(), dependencies, self.time_limit(claim))
+            if obstacle := await claim.guarded(asking):
+                await wait_for_breaker(claim, step, obstacle)
+                return None
+        wanted = Usage(tool_calls=1, retries=1) if retry_usage(step) else ONE_TOOL_CALL
+        hold = await claim.meter.require(step, wanted, runtime.config.caps(dependencies))
+        # An attempt may have changed its arguments in place, so a further one gets them anew.
+        values = self.tool.parameters.parse(self.arguments or "{}").values if step.history else self.values
+        run = claim.run
+        call = Call(
+            key=short_hash(run.chain, step.id) if self.tool.takes_call else "",
+            run_id=run.id,
+            tenant=run.tenant,
+            user=run.requester,
+            attempt=len(step.history) + 1,
+            deps=runtime.deps,
+        )
+        return Attempt(
+            lambda _: _outcome(step, runtime.executor.handle(self.tool, call, values), wanted), hold, dependencies
+        )
+
+
+class CodeWork(Attempted):
+    """`run.step`: no policy, no tool call charged and no retry."""
+
+    kind = Kind.CODE
+    retries = 0
+
+    def __init__(self, name: str, function: Callable[[], Any], returns: Codec, data: Arguments | None = None) -> None:
+        self.name, self.returns, self._function = name, returns, function
+        if data is not None:
+            self.arguments, self.digest = data.text, digest(data.values)
+
+    def time_limit(self, claim: Claim) -> float:
+        return step_timeout(claim)
+
+    async def prepare(self, claim: Claim, step: Step) -> Attempt:
+        return Attempt(lambda _: _outcome(step, run_function(self._function), NOTHING))
+
+
+class Note(Work):
+    """A value of Handrail's own making that a replay must see unchanged, such as the time or a plan."""
+
+    kind = Kind.CODE
+
+    def __init__(self, name: str, returns: Codec, make: Callable[[], Any], **details: Any) -> None:
+        self.name, self.returns, self._make, self._details = name, returns, make, details
+
+    async def perform(self, claim: Claim, step: Step) -> Entry:
+        text, _ = self.returns.freeze(self._make(), f"The value of {self.name}")
+        return await claim.record(step, step.entry(Part.OUTCOME, text, **self._details))
+
+
+async def _outcome(step: Step, call: Awaitable[Any], used: Usage) -> Tried:
+    try:
+        result = await call
+    except (Exception, SystemExit) as error:
+        raise CallFailed(classify(error)) from None
+    try:
+        text, _ = step.work.returns.freeze(result, "Its result")
+    except Invalid as error:
+        raise CallFailed(Failure(FailureKind.INVALID, str(error))) from None
+    return Tried(step.entry(Part.OUTCOME, text, usage=used))
+
+
+def step_timeout(claim: Claim) -> float:
+    limit = claim.budget.step_timeout
+    return limit.total_seconds() if limit else float("inf")
+
+
+def tool_timeout(claim: Claim, tool: Tool[..., Any]) -> float:
+    seconds = tool.timeout or step_timeout(claim)
+    for_risk = claim.meter.risk_budget(tool)
+    return min(seconds, for_risk.step_timeout.total_seconds()) if for_risk and for_risk.step_timeout else seconds

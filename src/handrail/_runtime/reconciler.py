@@ -1,0 +1,49 @@
+"""Finds out what became of a command whose outcome is unknown."""
+
+from __future__ import annotations
+
+import random
+
+from handrail._core.failures import backoff
+from handrail._core.lifecycle import CommandStatus
+from handrail._runtime import health
+from handrail._runtime.sender import Sender
+from handrail._store import outcomes
+from handrail._store.commands import CommandRow
+from handrail._tools import classify
+
+MAX_SENDS = 5  # of an idempotent command
+
+
+async def reconcile(sender: Sender) -> CommandRow:
+    db, tool, command = sender.runtime.db, sender.tool, sender.command
+    began_at = sender.view.pulse.now  # no later than the lookup, which is the safe side
+    finding, absent = None, False
+    if tool.reconciler is not None:
+        try:
+            found = await sender.ask(tool.reconciler)
+            # A command that returns nothing has no result to be found, so its lookup says True or False.
+            without_result = tool.returns.annotation is type(None)
+            absent = found is None or (without_result and found is False)
+            success = None if absent else sender.success(None if without_result else found)
+        except Exception as error:
+            finding = f"the lookup failed: {classify(error).message}"
+        else:
+            if success is not None:
+                settled = await db.write(outcomes.succeeded, command.id, command.attempt, success, outcome="found")
+                await health.report(sender.runtime, sender.view.pulse, tool.dependencies, answered=True)
+                return settled
+            finding = "not found"
+    may_resend = tool.idempotent and command.attempt < MAX_SENDS
+    if may_resend:
+        after = await sender.send()
+        if after.attempt != command.attempt or after.status != CommandStatus.UNKNOWN:
+            return after
+    settles_at = command.settles_at or 0.0
+    if absent and began_at > settles_at:
+        reason = "the provider has no record of it, and is past the time in which it would show"
+        return await db.write(outcomes.not_found, command.id, command.attempt, began_at, reason)
+    due_at = began_at + backoff(command.checks + 2, random.random(), first=sender.first_lookup())
+    due_at = min(due_at, settles_at + 0.01) if absent else due_at
+    again = tool.reconciler is not None or may_resend
+    return await db.write(outcomes.look_again, command.id, command.attempt, due_at if again else None, finding)

@@ -1,0 +1,63 @@
+"""Everything that one process needs to advance an app's runs."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import socket
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from handrail._core.registry import Registry
+from handrail._models import Models
+from handrail._policy import Policy
+from handrail._runtime.config import Config
+from handrail._runtime.dispatcher import Dispatcher
+from handrail._runtime.leases import Leases
+from handrail._store.database import Database
+from handrail._store.starts import Lease
+from handrail._tools import Executor
+
+if TYPE_CHECKING:
+    from handrail._runtime.gate import Gate
+
+
+class Runtime:
+    """`handle` makes the `Run` that a flow is given. `db` and `executor` are the seams of crash tests."""
+
+    def __init__(
+        self,
+        config: Config,
+        registry: Registry,
+        handle: Callable[[Gate], Any],
+        *,
+        db: Database | None = None,
+        executor: Executor | None = None,
+    ) -> None:
+        self.config = config
+        self.registry = registry
+        self.handle = handle
+        self.db = db or Database(config.db, lease=config.lease)
+        self.executor = executor or Executor()
+        self.deps: Any = None
+        self.lease = Lease(f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}", config.lease)
+        self.models = Models(config.prices)
+        self.policy = Policy(registry.rules, config.policy_version)
+        self.leases = Leases(self.db, config.lease)
+        self.dispatcher = Dispatcher(self)
+
+    async def open(self) -> None:
+        try:
+            await self.db.open()
+        except BaseException:
+            await self.db.close()
+            raise
+        self.leases.start()
+
+    async def close(self) -> None:
+        try:
+            await self.dispatcher.close()
+        finally:
+            await self.leases.close()
+            await self.models.aclose()
+            await self.db.close()

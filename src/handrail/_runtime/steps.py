@@ -1,0 +1,102 @@
+"""A piece of work that a flow asks for, and the step that it becomes at the gate."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from handrail._core.entries import Entry, Kind, Part
+from handrail._core.errors import Denied, StepError
+from handrail._core.names import clean_text
+from handrail._core.rules import Proposer, Verdict
+from handrail._core.tools import Tool
+from handrail._core.usage import NOTHING, Usage
+from handrail._core.values import Codec, dump
+from handrail._store import denials
+
+if TYPE_CHECKING:
+    from handrail._runtime.branches import Branch
+    from handrail._runtime.claim import Claim
+
+
+class Work(ABC):
+    """What to do, without yet knowing whether it is done already or allowed."""
+
+    kind: ClassVar[Kind]
+    name: str
+    arguments: str | None = None  # JSON
+    digest: str = ""  # of its data: what a replay compares
+    returns: Codec
+    # For reads and commands, which policy judges:
+    tool: Tool[..., Any] | None = None
+    values: dict[str, Any]
+    proposed_by: Proposer = "code"
+
+    async def resume(self, claim: Claim, step: Step) -> Entry | None:
+        """Finish what an earlier claim got past the gate. None means that it must pass the gate now."""
+        return None
+
+    @abstractmethod
+    async def perform(self, claim: Claim, step: Step) -> Entry | None:
+        """Reserve, execute and commit the outcome. None means that it must pass the gate again."""
+
+    async def deny(self, claim: Claim, step: Step, verdict: Verdict) -> Entry | None:
+        """Record that policy forbids it, in the audit too."""
+        entry = step.denial()
+        await claim.write(denials.record, claim.run, entry, verdict)
+        step.history.append(entry)
+        return entry
+
+
+@dataclass(slots=True)
+class Step:
+    """Work with its identity in the run."""
+
+    id: str
+    number: int
+    work: Work
+    branch: Branch
+    started_at: float
+    history: list[Entry] = field(default_factory=list)
+    verdict: Verdict | None = None
+
+    @property
+    def place(self) -> str:
+        return f"step {self.number} ({self.work.name})"
+
+    def last(self, part: Part) -> Entry | None:
+        return next((entry for entry in reversed(self.history) if entry.part == part), None)
+
+    def entry(
+        self, part: Part, result: str | None = None, *, usage: Usage = NOTHING, error: str | None = None, **details: Any
+    ) -> Entry:
+        work = self.work
+        if self.verdict is not None:
+            details["policy"] = self.verdict.version
+        if work.proposed_by != "code":
+            details["proposed_by"] = work.proposed_by
+        details = {name: value for name, value in details.items() if value is not None}
+        return Entry(
+            self.id,
+            part,
+            len(self.history),
+            work.kind,
+            work.name,
+            work.digest,
+            None if part == Part.ATTEMPT else work.arguments,
+            result,
+            error,
+            dump(details) if details else None,
+            self.started_at,
+            usage=usage,
+        )
+
+    def failure(self, error: StepError, *, usage: Usage = NOTHING, **details: Any) -> Entry:
+        message = clean_text(str(error))
+        kind = type(error).__name__
+        return self.entry(Part.OUTCOME, usage=usage, error=kind, message=message, reason=error.reason, **details)
+
+    def denial(self) -> Entry:
+        reason = self.verdict.reason if self.verdict else ""
+        return self.failure(Denied(f"Policy denied {self.work.name}: {reason}"))

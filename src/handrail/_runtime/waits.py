@@ -1,0 +1,67 @@
+"""Steps that wait for a time or for a person."""
+
+from __future__ import annotations
+
+from handrail._core.digests import digest
+from handrail._core.entries import Entry, Kind, Part
+from handrail._core.errors import Denied, Invalid
+from handrail._core.lifecycle import Status
+from handrail._core.names import clean_text
+from handrail._core.values import Codec, codec_for, dump, load
+from handrail._runtime.attempts import pause_until
+from handrail._runtime.claim import Claim
+from handrail._runtime.halts import Parked
+from handrail._runtime.steps import Step, Work
+from handrail._store.endings import Wait
+from handrail._store.runs import LIVE
+
+MAX_QUESTION = 20_000
+
+
+class SleepWork(Work):
+    """The end of the sleep is recorded at its start, so neither a replay nor changed code moves it."""
+
+    kind = Kind.SLEEP
+    name = "sleep"
+
+    def __init__(self, seconds: float) -> None:
+        self.returns, self._seconds = codec_for(None), seconds
+        self.arguments = dump({"seconds": seconds})
+
+    async def perform(self, claim: Claim, step: Step) -> Entry:
+        begun = step.last(Part.BEGUN) or await claim.record(
+            step, step.entry(Part.BEGUN, dump(claim.now() + self._seconds))
+        )
+        await pause_until(claim, step, load(begun.result), "timer")
+        step.started_at = begun.started_at
+        return await claim.record(step, step.entry(Part.OUTCOME, "null"))
+
+
+class InputWork(Work):
+    kind = Kind.INPUT
+
+    def __init__(self, name: str, question: str, returns: Codec) -> None:
+        self.name, self.returns, self._question = name, returns, clean_text(question, MAX_QUESTION)
+        self.arguments = dump({"question": self._question})
+        self.digest = digest(None)  # like a prompt, a question may be reworded while it waits
+
+    async def perform(self, claim: Claim, step: Step) -> Entry:
+        if claim.braking or claim.run.mode != LIVE:
+            return await claim.record(step, step.failure(Denied(f"Nobody can be asked {self.name} here.")))
+        latest = step.history[-1] if step.history else await self._ask(claim, step, None)
+        if latest.part == Part.ANSWER:
+            try:
+                text, _ = self.returns.accept(latest.result or "null", "The answer")
+            except Invalid as error:  # it fitted the schema, but not a validator of the type
+                latest = await self._ask(claim, step, str(error))
+            else:
+                step.started_at = step.history[0].started_at
+                return await claim.record(step, step.entry(Part.OUTCOME, text, **latest.details))
+        problem = latest.details.get("message")
+        message = self._question + (f" ({problem})" if problem else "")
+        raise Parked(
+            Wait(Status.INPUT_REQUIRED, "input", message, facts={"step": step.id, "schema": self.returns.schema})
+        )
+
+    async def _ask(self, claim: Claim, step: Step, problem: str | None) -> Entry:
+        return await claim.record(step, step.entry(Part.BEGUN, dump(self.returns.schema), message=problem))

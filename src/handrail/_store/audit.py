@@ -1,0 +1,67 @@
+"""Writing the audit. Each row commits with the change that it records, and is chained later by the sealer."""
+
+import hashlib
+import secrets
+
+from sqlalchemy import BigInteger, Column, Double, Index, Table, Text
+
+from handrail._core.actors import Actor
+from handrail._core.values import dump
+from handrail._store.schema import Serial, flag, index_where, metadata, required
+from handrail._store.transaction import Query, Transaction
+
+table = Table(
+    "handrail_audit",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    required("tenant"),
+    required("at", Double),
+    Column("actor", Text),
+    flag("verified"),
+    required("action"),
+    Column("run_id", Text),
+    Column("command_id", Text),
+    Column("subject", Text),  # a name: of a flow, a tool, a switch or a user
+    Column("detail", Text),  # JSON that may hold payloads, and so can be erased
+    Column("detail_hash", Text),  # stands for `detail` in the chain
+    Column("seq", BigInteger),  # its place in the tenant's chain, once sealed
+    Column("hash", Text),
+    Index("handrail_audit_chain", "tenant", "seq", unique=True),
+    index_where("handrail_audit_run", "run_id", where="run_id IS NOT NULL"),
+    sqlite_autoincrement=True,
+)
+
+SALT = "salt"  # a key in `detail`, without which an erased detail could be guessed from its hash
+_INSERT = Query(table.insert())
+
+
+def record(
+    tx: Transaction,
+    tenant: str,
+    actor: Actor,
+    action: str,
+    *,
+    run_id: str | None = None,
+    command_id: str | None = None,
+    subject: str | None = None,
+    **details: object,
+) -> None:
+    given = {name: value for name, value in details.items() if value not in (None, "")}
+    detail = dump(given | {SALT: secrets.token_hex(8)}) if given else None
+    tx.run(
+        _INSERT,
+        tenant=tenant,
+        at=tx.now,
+        actor=actor.name,
+        verified=actor.verified,
+        action=action,
+        run_id=run_id,
+        command_id=command_id,
+        subject=subject,
+        detail=detail,
+        detail_hash=detail and hash_detail(detail),
+    )
+
+
+def hash_detail(detail: str) -> str:
+    return hashlib.sha256(detail.encode()).hexdigest()

@@ -1,0 +1,110 @@
+"""Runs transactions on the calling thread: shared commits, retries, and the translation of drivers' errors."""
+
+import contextlib
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from sqlalchemy.exc import DBAPIError
+
+from handrail._core.errors import HandrailError, Invalid, Unavailable
+from handrail._store.dialects import Dialect
+from handrail._store.transaction import Transaction
+
+Work: TypeAlias = Callable[[Transaction], Any]
+PATIENCE_SECONDS = 30.0  # long enough for a database to restart
+
+
+class Outcome(NamedTuple):
+    value: Any = None
+    error: BaseException | None = None
+    made_due: bool = False
+
+
+class Committer:
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.clock_offset = 0.0
+        self.reached = False  # a server that has never answered is misnamed, not restarting
+        self.closing = threading.Event()
+        self._memory: dict[str, Any] = {}
+
+    def together(self, batch: Sequence[Work]) -> list[Outcome]:
+        """Commit several writes at once. One that fails leaves no trace and does not fail the others."""
+        if len(batch) > 1:
+            try:
+                with self._transaction(write=True) as tx:
+                    return [self._guarded(tx, work) for work in batch]
+            except _CommitInDoubt as error:
+                return [Outcome(error=error)] * len(batch)
+            except BaseException:  # it was rolled back; taken alone, each write gets its own answer
+                pass
+        return [self.alone(work, write=True) for work in batch]
+
+    def alone(self, work: Work, *, write: bool) -> Outcome:
+        give_up = time.monotonic() + PATIENCE_SECONDS
+        pause = 0.01
+        while True:
+            try:
+                with self._transaction(write=write) as tx:
+                    return Outcome(work(tx), None, tx.made_due)
+            except BaseException as raised:
+                error = raised.orig if isinstance(raised, DBAPIError) and raised.orig else raised
+            may_pass = isinstance(error, Exception) and self.dialect.passing(error)
+            if not may_pass or not (self.reached or self.dialect.single_writer) or time.monotonic() > give_up:
+                return Outcome(error=self._translated(error))
+            if self.closing.wait(random.uniform(pause / 2, pause)):
+                return Outcome(error=self._translated(error))
+            pause = min(pause * 2, 0.5)
+
+    def _guarded(self, tx: Transaction, work: Work) -> Outcome:
+        writes = tx.writes
+        try:
+            return Outcome(work(tx), None, tx.made_due)
+        except HandrailError as error:
+            if tx.writes != writes:
+                raise
+            return Outcome(error=error)
+
+    @contextlib.contextmanager
+    def _transaction(self, *, write: bool) -> Iterator[Transaction]:
+        with self.dialect.engine.connect() as connection:
+            self.reached = True
+            try:
+                tx = Transaction(self.dialect, connection, self.clock_offset, self._memory)
+                tx.sql(self.dialect.begin_write if write else self.dialect.begin_read)
+                yield tx
+                self._commit(tx)
+            except BaseException:
+                try:
+                    connection.connection.rollback()
+                except Exception:
+                    connection.invalidate()
+                raise
+
+    def _commit(self, tx: Transaction) -> None:
+        try:
+            tx.sql("COMMIT")
+        except self.dialect.errors as error:
+            if tx.writes:  # it may have been committed, so running it again could do it twice
+                raise _CommitInDoubt(self._complaint(error)) from error
+            raise
+
+    def _translated(self, error: BaseException) -> BaseException:
+        if isinstance(error, Exception) and self.dialect.bad_value(error):
+            return Invalid("The database cannot hold one of these values: look for a NUL or a huge number.")
+        if isinstance(error, self.dialect.errors):
+            translated = Unavailable(self._complaint(error))
+            translated.__cause__ = error
+            return translated
+        return error
+
+    def _complaint(self, error: BaseException) -> str:
+        cause = str(error).partition("\n")[0]
+        return f"The database {self.dialect.shown} cannot be used: {cause}. Check --db or HANDRAIL_DB, and the server."
+
+
+class _CommitInDoubt(Unavailable):
+    """The reply to a COMMIT was lost."""

@@ -1,0 +1,82 @@
+"""The switches and circuit breakers that every step obeys, cached behind one token."""
+
+import secrets
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sqlalchemy import Column, Double, Table, Text, select
+
+from handrail._core.instants import instant
+from handrail._core.switches import Switch
+from handrail._store.schema import control, counter, flag, metadata, required
+from handrail._store.transaction import Query, Transaction
+
+EVERY_TENANT = ""
+
+switches = Table(
+    "handrail_switches",
+    metadata,
+    Column("target", Text, primary_key=True),
+    Column("tenant", Text, primary_key=True),
+    required("actor"),
+    required("reason"),
+    required("since", Double),
+    flag("drain"),
+)
+breakers = Table(
+    "handrail_breakers",
+    metadata,
+    Column("app", Text, primary_key=True),
+    Column("dependency", Text, primary_key=True),
+    counter("failures"),  # in a row; a success removes the row
+    counter("probes"),
+    Column("open_until", Double),
+)
+
+_SWITCHES = Query(select(switches).order_by(switches.c.since))
+_BREAKERS = Query(select(breakers.c.app, breakers.c.dependency, breakers.c.open_until))
+_PIN = Query(select(control.c.token).with_for_update(read=True))
+_CHANGE = Query(control.update())
+
+
+class Controls(NamedTuple):
+    token: str
+    switches: tuple[Switch, ...]
+    breakers: Mapping[tuple[str, str], float | None]  # by app and dependency; None while still closed
+
+
+class Pulse(NamedTuple):
+    """What every commit tells its worker, so that the next step needs no query of its own."""
+
+    now: float
+    controls: Controls
+
+
+def pulse(tx: Transaction) -> Pulse:
+    return Pulse(tx.now, current(tx))
+
+
+def current(tx: Transaction) -> Controls:
+    cached: Controls | None = tx.memory.get("controls")
+    if cached is None or cached.token != tx.token:
+        cached = tx.memory["controls"] = Controls(
+            tx.token,
+            tuple(
+                Switch(target, tenant or None, actor, reason, instant(since), bool(drain))
+                for target, tenant, actor, reason, since, drain in tx.all(_SWITCHES)
+            ),
+            {(app, dependency): until for app, dependency, until in tx.all(_BREAKERS)},
+        )
+    return cached
+
+
+def pin(tx: Transaction) -> None:
+    """Keep switches and roles as they are until this transaction ends. This lock comes before all others."""
+    tx.first(_PIN)
+    tx.refresh()
+
+
+def change(tx: Transaction) -> None:
+    """Call before changing a switch, a role or a breaker. Random, as a count could repeat after a rollback."""
+    tx.run(_CHANGE, token=secrets.token_hex(8))
+    tx.refresh()

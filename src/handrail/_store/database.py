@@ -1,0 +1,122 @@
+"""The way from the event loop to the database's threads."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from handrail._core.errors import Unavailable
+from handrail._store import upgrade
+from handrail._store.committer import Committer, Outcome, Work
+from handrail._store.dialects import dialect_for
+from handrail._store.transaction import Transaction
+
+P = ParamSpec("P")
+R = TypeVar("R")
+LARGEST_BATCH = 256
+POOL_THREADS = 5
+
+
+class Database:
+    """Nobody proceeds before their commit returns. A caller that is cancelled does not stop its write."""
+
+    def __init__(self, location: str, *, lease: float = 30.0) -> None:
+        self.dialect = dialect_for(location, lease)
+        self.listeners: set[Callable[[], None]] = set()  # told when a commit from this process makes work due
+        self._committer = Committer(self.dialect)
+        self._writer = ThreadPoolExecutor(1, "handrail-writer")
+        self._pool = ThreadPoolExecutor(POOL_THREADS, "handrail-db")
+        self._queued: list[tuple[Work, asyncio.Future[Outcome]]] = []
+        self._committing: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        """Check the database's format, and create the tables in an empty one."""
+        if not await self.read(upgrade.is_current):
+            await self.write_alone(upgrade.migrate)
+
+    async def close(self) -> None:
+        self._committer.closing.set()
+        if self._committing is not None:
+            await asyncio.wait([self._committing])
+        await asyncio.to_thread(self._release)
+
+    def skip_time(self, seconds: float) -> None:
+        """Move this process's view of the database's clock forward, for tests."""
+        self._committer.clock_offset += seconds
+
+    def local_time(self) -> float:
+        """This machine's clock, with the time that was skipped."""
+        return time.time() + self._committer.clock_offset
+
+    async def read(self, work: Callable[Concatenate[Transaction, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        value: R = self._result(await self._apart(self._pool, lambda tx: work(tx, *args, **kwargs), write=False))
+        return value
+
+    async def write(self, work: Callable[Concatenate[Transaction, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Commit `work`. On PostgreSQL it gets a transaction of its own, as it may wait for others' locks."""
+        if self.dialect.single_writer:
+            return await self.write_shared(work, *args, **kwargs)
+        return await self.write_alone(work, *args, **kwargs)
+
+    async def write_alone(
+        self, work: Callable[Concatenate[Transaction, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        """Commit `work` in a transaction of its own."""
+        threads = self._writer if self.dialect.single_writer else self._pool
+        value: R = self._result(await self._apart(threads, lambda tx: work(tx, *args, **kwargs), write=True))
+        return value
+
+    async def write_shared(
+        self, work: Callable[Concatenate[Transaction, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        """Commit `work` with whatever else is waiting. For writes that lock only rows which this worker owns."""
+        loop = asyncio.get_running_loop()
+        done: asyncio.Future[Outcome] = loop.create_future()
+        self._queued.append((lambda tx: work(tx, *args, **kwargs), done))
+        if self._committing is None:
+            self._committing = loop.create_task(self._commit_queued())
+        value: R = self._result(await done)
+        return value
+
+    async def _commit_queued(self) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            while self._queued:
+                batch, self._queued = self._queued[:LARGEST_BATCH], self._queued[LARGEST_BATCH:]
+                try:
+                    outcomes = await loop.run_in_executor(self._writer, self._committer.together, [w for w, _ in batch])
+                except RuntimeError:
+                    outcomes = [_closed()] * len(batch)
+                for (_, done), outcome in zip(batch, outcomes, strict=True):
+                    if not done.done():
+                        done.set_result(outcome)
+                await asyncio.sleep(0)  # lets those just woken queue their next writes for one commit
+        finally:
+            self._committing = None
+
+    async def _apart(self, threads: ThreadPoolExecutor, work: Work, *, write: bool) -> Outcome:
+        try:
+            started = threads.submit(self._committer.alone, work, write=write)
+        except RuntimeError:
+            return _closed()
+        return await asyncio.shield(asyncio.wrap_future(started))
+
+    def _result(self, outcome: Outcome) -> Any:
+        if outcome.error is not None:
+            raise outcome.error
+        if outcome.made_due:
+            for listener in self.listeners:
+                listener()
+        return outcome.value
+
+    def _release(self) -> None:
+        self._writer.shutdown()
+        self._pool.shutdown()
+        with contextlib.suppress(*self.dialect.errors):
+            self.dialect.engine.dispose()
+
+
+def _closed() -> Outcome:
+    return Outcome(error=Unavailable("The app is closed. Use it inside `async with app:`."))

@@ -1,0 +1,131 @@
+"""People's decisions on proposals: who may make them, and that only the first counts."""
+
+from typing import Any, NamedTuple
+
+from handrail._core.actors import Actor
+from handrail._core.errors import Forbidden, Refused
+from handrail._core.instants import instant
+from handrail._core.lifecycle import CommandStatus, Withdrawal
+from handrail._core.rules import Verdict
+from handrail._core.values import dump, load
+from handrail._store import commands, controls, users
+from handrail._store.commands import CommandRow
+from handrail._store.proposals import expire, open_command
+from handrail._store.transaction import Transaction
+
+
+class Decided(NamedTuple):
+    command: CommandRow
+    changed: bool
+
+
+def decide(
+    tx: Transaction, actor: Actor, command_id: str, decision: str, reason: str, digest: str | None
+) -> Decided | Refused:
+    """Approve or reject. A refusal is returned, not raised, so that its audit row is committed."""
+    command = _lock_for_decision(tx, command_id)
+    if refusal := _refusal(tx, actor, command, decision, digest):
+        return refusal
+    if command.decision == decision:
+        return Decided(command, changed=False)
+    columns = _decision(tx, actor, decision, reason)
+    if decision == "rejected":
+        words = f"{actor.name} rejected it" + (f": {reason}" if reason else "")
+        return Decided(commands.withdraw(tx, command, Withdrawal.REJECTED, words, actor, **columns), changed=True)
+    details = {"digest": command.digest, "reason": reason, "policy": command.policy_version}
+    queued = CommandStatus.QUEUED
+    return Decided(
+        commands.move(tx, command, queued, actor, "approval.approved", details, due_at=tx.now, **columns), True
+    )
+
+
+def edit(
+    tx: Transaction, actor: Actor, draft: CommandRow, verdict: Verdict, reason: str, digest: str | None
+) -> Decided | Refused:
+    """Replace the proposal `draft.replaces` with a new one under the same key."""
+    tx.lock(f"key {draft.key}")
+    old = _lock_for_decision(tx, draft.replaces or "")
+    replacement = commands.get(tx, old.replaced_by) if old.replaced_by else None
+    if replacement is not None and replacement.digest == draft.digest and old.decided_by == actor.name:
+        return Decided(replacement, changed=False)
+    if refusal := _refusal(tx, actor, old, "edited", digest):
+        return refusal
+    if verdict.outcome == "deny":
+        return _audited(tx, actor, old, Refused(f"Policy denies the edit: {verdict.reason}. {old.id} is unchanged."))
+    words = f"{actor.name} edited it" + (f": {reason}" if reason else "")
+    columns = _decision(tx, actor, "edited", reason)
+    commands.withdraw(tx, old, Withdrawal.EDITED, words, actor, replaced_by=draft.id, **columns)
+    new = open_command(tx, draft._replace(editors=dump([*(load(old.editors) or []), actor.name])), verdict, actor)
+    for run_id in commands.caller_ids(tx, old.id):
+        commands.add_caller(tx, new.id, run_id)
+    return Decided(new, changed=True)
+
+
+def decide_all(
+    tx: Transaction, actor: Actor, digests: dict[str, str | None], decision: str, reason: str
+) -> list[Decided] | Refused:
+    """Decide several proposals, by id and the digest seen: all of them or none."""
+    for command_id in sorted(digests):
+        if refusal := _refusal(tx, actor, _lock_for_decision(tx, command_id), decision, digests[command_id]):
+            return refusal
+    decided = []
+    for command_id, digest in digests.items():
+        if isinstance(outcome := decide(tx, actor, command_id, decision, reason, digest), Refused):
+            raise outcome  # one expired in the meantime, so the others are undone
+        decided.append(outcome)
+    return decided
+
+
+def _lock_for_decision(tx: Transaction, command_id: str) -> CommandRow:
+    controls.pin(tx)
+    return expire(tx, commands.lock(tx, command_id)[0])
+
+
+def _decision(tx: Transaction, actor: Actor, decision: str, reason: str) -> dict[str, Any]:
+    return {"decision": decision, "decided_by": actor.name, "decided_at": tx.now, "decision_reason": reason or None}
+
+
+def _refusal(tx: Transaction, actor: Actor, command: CommandRow, decision: str, digest: str | None) -> Refused | None:
+    refusal = _ineligible(tx, actor, command, decision) or _too_late(command, decision)
+    if refusal is None and digest is not None and digest != command.digest:
+        refusal = Refused(f"{command.id} has the digest {command.digest}, not the one that you saw. Look at it again.")
+    return refusal and _audited(tx, actor, command, refusal)
+
+
+def _ineligible(tx: Transaction, actor: Actor, command: CommandRow, decision: str) -> Refused | None:
+    if command.roles is None:
+        return Refused(f"{command.id} needs no approval; it is {command.status}.")
+    if decision != "rejected" and actor.name == command.requester:
+        return Forbidden(f"{actor.name} requested {command.id}, so someone else must decide on it.")
+    if decision == "approved" and actor.name in (load(command.editors) or []):
+        return Forbidden(f"{actor.name} edited {command.id}, so someone else must approve it.")
+    user = users.get(tx, command.tenant, actor.name)
+    if missing := sorted(set(load(command.roles)) - (user.roles if user else frozenset())):
+        return Forbidden(
+            f"{actor.name} lacks the role {' and '.join(missing)} in the tenant {command.tenant}, "
+            f"which {command.id} needs. `handrail users` shows who has it."
+        )
+    return None
+
+
+def _too_late(command: CommandRow, decision: str) -> Refused | None:
+    if command.status == CommandStatus.PROPOSED:
+        return None
+    if command.withdrawal not in (None, Withdrawal.REJECTED, Withdrawal.EDITED):
+        again = f" To raise it again with fresh evidence: handrail retry {command.run_id}"
+        lapsed = command.withdrawal in (Withdrawal.EXPIRED, Withdrawal.STALE)
+        return Refused(f"{command.id} will not be sent: {command.reason}." + (again if lapsed else ""))
+    if command.decision == decision != "edited":
+        return None
+    successor = f" Its new version is {command.replaced_by}." if command.replaced_by else ""
+    return Refused(f"{already_decided(command)}{successor}")
+
+
+def already_decided(command: CommandRow) -> str:
+    when = instant(command.decided_at or 0.0)
+    return f"{command.decided_by} already {command.decision} {command.id} at {when:%Y-%m-%d %H:%M:%S} UTC."
+
+
+def _audited(tx: Transaction, actor: Actor, command: CommandRow, refusal: Refused) -> Refused:
+    commands.note(tx, command, actor, "approval.refused", reason=str(refusal))
+    return refusal

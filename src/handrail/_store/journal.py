@@ -1,0 +1,104 @@
+"""The append-only journal, and the commit of one step."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Text, bindparam, func, select
+
+from handrail._core.entries import Entry, Part
+from handrail._core.usage import NOTHING
+from handrail._store import holds
+from handrail._store.runs import FENCED, Fence, LeaseLost
+from handrail._store.schema import USAGE, runs, steps, usage_columns, usage_of
+from handrail._store.transaction import Query, Transaction
+
+_PLAIN = Entry._fields[: Entry._fields.index("usage")]
+_OF_RUN = steps.c.run_id == bindparam("run_id")
+_SELECT = select(*(steps.c[name] for name in (*_PLAIN, "inherited", *USAGE))).where(_OF_RUN)
+_LOAD = Query(_SELECT.order_by(steps.c.id))
+_LAST = Query(_SELECT.order_by(steps.c.id.desc()).limit(1))
+_OF_STEP = Query(_SELECT.where(steps.c.step == bindparam("step")).order_by(steps.c.turn))
+_ERRORS = Query(_SELECT.where(steps.c.error.is_not(None), steps.c.part == Part.OUTCOME.value))
+_INSERT = Query(steps.insert())
+_COUNT = Query(select(func.count()).select_from(steps).where(_OF_RUN, steps.c.turn == 0))
+
+# Each of these keeps its stored value when the worker has no new one.
+PROGRESS = {
+    name: func.coalesce(bindparam(f"new_{name}", type_=Text), runs.c[name]) for name in ("partial", "evidence", "stop")
+} | {"worked": bindparam("new_worked"), "stalls": 0}
+_ADVANCE = Query(runs.update().where(FENCED).values(**PROGRESS, **holds.ADD_USAGE))
+_SALVAGE = Query(
+    runs.update()
+    .where(runs.c.id == bindparam("run_id"), runs.c.epoch == bindparam("fence"), ~runs.c.erased)
+    .values(partial=PROGRESS["partial"], evidence=PROGRESS["evidence"])
+)
+
+
+class Progress(NamedTuple):
+    """What a run has to save beside its steps. None means unchanged."""
+
+    new_worked: float
+    new_partial: str | None = None
+    new_evidence: str | None = None
+    new_stop: str | None = None
+
+
+def load(tx: Transaction, run_id: str) -> list[Entry]:
+    return list(map(_entry, tx.all(_LOAD, run_id=run_id)))
+
+
+def of_step(tx: Transaction, run_id: str, step: str) -> list[Entry]:
+    return list(map(_entry, tx.all(_OF_STEP, run_id=run_id, step=step)))
+
+
+def last(tx: Transaction, run_id: str) -> Entry | None:
+    row = tx.first(_LAST, run_id=run_id)
+    return None if row is None else _entry(row)
+
+
+def count_steps(tx: Transaction, run_id: str) -> int:
+    return int(tx.scalar(_COUNT, run_id=run_id))
+
+
+def wants_fresh(tx: Transaction, run_id: str) -> bool:
+    """Whether a proposal of this run lapsed or went stale, so that a retry should look at the world again."""
+    errors = map(_entry, tx.all(_ERRORS, run_id=run_id))
+    return any(entry.details.get("reason") in ("expired", "stale") for entry in errors)
+
+
+def insert(tx: Transaction, run_id: str, entries: Sequence[Entry]) -> None:
+    rows = [
+        dict(zip(_PLAIN, entry, strict=False), run_id=run_id, inherited=entry.inherited, **usage_columns(entry.usage))
+        for entry in entries
+    ]
+    if len(rows) == 1:
+        tx.run(_INSERT, **rows[0])
+    else:
+        tx.run_many(_INSERT, rows)
+
+
+def append(tx: Transaction, fence: Fence, entry: Entry | None, progress: Progress, hold: str | None = None) -> None:
+    """Record an entry, charge its usage and release its hold, if the claim still stands."""
+    spent = entry.usage if entry else NOTHING
+    if hold is not None:
+        holds.settle(tx, fence.run_id, hold, spent)
+    if not tx.run(_ADVANCE, run_id=fence.run_id, fence=fence.epoch, **progress._asdict(), **holds.added(spent)):
+        raise LeaseLost(fence.run_id)
+    if entry is not None:
+        insert(tx, fence.run_id, [entry])
+
+
+def salvage(tx: Transaction, fence: Fence, progress: Progress) -> None:
+    """Save the partial result of a run that was ended from outside while this worker had it."""
+    tx.run(
+        _SALVAGE,
+        run_id=fence.run_id,
+        fence=fence.epoch,
+        new_partial=progress.new_partial,
+        new_evidence=progress.new_evidence,
+    )
+
+
+def _entry(row: Sequence[object]) -> Entry:
+    plain = len(_PLAIN)
+    return Entry._make((*row[:plain], usage_of(*row[plain + 1 :]), bool(row[plain])))  # type: ignore[arg-type]

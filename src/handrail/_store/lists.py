@@ -1,0 +1,92 @@
+"""Lists of runs and commands for people, each on an index."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, exists, literal_column, select
+
+from handrail._core.lifecycle import CommandStatus
+from handrail._core.values import dump
+from handrail._store import commands
+from handrail._store.commands import CommandRow
+from handrail._store.runs import COLUMNS, LIVE, RunRow
+from handrail._store.schema import runs, steps
+from handrail._store.transaction import Transaction
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunFilter:
+    tenant: str | None = None
+    status: str | None = None
+    flow: str | None = None
+    user: str | None = None
+    tool: str | None = None
+    model: str | None = None
+    evidence: str | None = None  # a name or a ref
+    since: float | None = None
+    until: float | None = None
+    after: RunRow | None = None  # the last run of the page before
+
+
+def runs_query(wanted: RunFilter, limit: int) -> Any:
+    equal = {"tenant": wanted.tenant, "status": wanted.status, "flow": wanted.flow, "requester": wanted.user}
+    query = select(*COLUMNS).where(
+        runs.c.mode == LIVE, *(runs.c[k] == str(v) for k, v in equal.items() if v is not None)
+    )
+    if wanted.since is not None:
+        query = query.where(runs.c.created_at >= wanted.since)
+    if wanted.until is not None:
+        query = query.where(runs.c.created_at < wanted.until)
+    if (last := wanted.after) is not None:
+        query = query.where(
+            runs.c.created_at <= last.created_at, (runs.c.created_at < last.created_at) | (runs.c.id < last.id)
+        )
+    if wanted.tool is not None:
+        query = query.where(_has_step(steps.c.kind.in_(["read", "command"]) & (steps.c.name == wanted.tool)))
+    if wanted.model is not None:
+        named = f'"model":{dump(wanted.model)}'
+        query = query.where(_has_step((steps.c.kind == "model") & steps.c.detail.contains(named, autoescape=True)))
+    if wanted.evidence is not None:
+        query = query.where(runs.c.evidence.contains(dump(wanted.evidence), autoescape=True))
+    return query.order_by(runs.c.created_at.desc(), runs.c.id.desc()).limit(limit)
+
+
+def _has_step(condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    return exists().where(steps.c.run_id == runs.c.id, condition)
+
+
+def find_runs(tx: Transaction, wanted: RunFilter, limit: int) -> list[RunRow]:
+    """The newest first."""
+    return list(map(RunRow._make, tx.all(runs_query(wanted, limit))))
+
+
+def commands_query(tenant: str | None, status: CommandStatus | None, limit: int, run_id: str | None = None) -> Any:
+    """The oldest first. With no status: those whose success contradicts an earlier "not done"."""
+    table = commands.table
+    query = select(*commands.COLUMNS).where(
+        table.c.status == status.value if status else literal_column("contradicted")
+    )
+    if tenant is not None:
+        query = query.where(table.c.tenant == tenant)
+    if run_id is not None:
+        query = query.where(table.c.run_id == run_id)
+    return query.order_by(table.c.created_at).limit(limit)
+
+
+def find_commands(
+    tx: Transaction, tenant: str | None, status: CommandStatus | None, limit: int, *, run_id: str | None = None
+) -> list[CommandRow]:
+    return list(map(CommandRow._make, tx.all(commands_query(tenant, status, limit, run_id))))
+
+
+def soonest_to_expire(tx: Transaction, tenant: str | None, limit: int) -> list[CommandRow]:
+    table = commands.table
+    query = commands_query(tenant, CommandStatus.PROPOSED, limit).order_by(None).order_by(table.c.expires_at)
+    return list(map(CommandRow._make, tx.all(query)))
+
+
+def recently_expired(tx: Transaction, tenant: str | None, since: float, limit: int) -> list[CommandRow]:
+    table = commands.table
+    query = commands_query(tenant, CommandStatus.WITHDRAWN, limit).order_by(None).order_by(table.c.expires_at.desc())
+    query = query.where(table.c.expires_at.between(since, tx.now), table.c.withdrawal == "expired")
+    return list(map(CommandRow._make, tx.all(query)))

@@ -1,0 +1,42 @@
+"""Bulkheads: a cap on the calls in flight to one dependency, over all workers."""
+
+from collections.abc import Mapping
+
+from sqlalchemy import Column, Table, Text, bindparam, func, select
+
+from handrail._store.schema import metadata, required
+from handrail._store.transaction import Query, Transaction
+
+table = Table(
+    "handrail_slots",
+    metadata,
+    Column("owner", Text, primary_key=True),  # a hold, or a command that is being sent
+    Column("dependency", Text, primary_key=True),
+    required("app"),
+    Column("run_id", Text),  # set if the slot lapses with the run's lease
+)
+
+_TAKEN = Query(
+    select(func.count()).where(table.c.app == bindparam("app"), table.c.dependency == bindparam("dependency"))
+)
+_INSERT = Query(table.insert())
+_RELEASE = Query(table.delete().where(table.c.owner == bindparam("owner")))
+_RELEASE_RUN = Query(table.delete().where(table.c.run_id == bindparam("run_id")))
+
+
+def take(tx: Transaction, app: str, caps: Mapping[str, int], *, owner: str, run_id: str | None) -> str | None:
+    """Take a slot of each dependency, or none and name the one that is full."""
+    for dependency in sorted(caps):
+        tx.lock(f"slots {dependency}")
+        if tx.scalar(_TAKEN, app=app, dependency=dependency) >= caps[dependency]:
+            return dependency
+    tx.run_many(_INSERT, [{"owner": owner, "dependency": name, "app": app, "run_id": run_id} for name in caps])
+    return None
+
+
+def release(tx: Transaction, owner: str) -> None:
+    tx.run(_RELEASE, owner=owner)
+
+
+def release_run(tx: Transaction, run_id: str) -> None:
+    tx.run(_RELEASE_RUN, run_id=run_id)

@@ -1,0 +1,45 @@
+"""Turning switches off and on."""
+
+from handrail._core.actors import Actor
+from handrail._core.names import DEFAULT_TENANT
+from handrail._store import audit, commands, controls, runs
+from handrail._store.controls import EVERY_TENANT
+from handrail._store.controls import switches as table
+from handrail._store.transaction import Transaction
+
+
+def turn_off(tx: Transaction, actor: Actor, target: str, tenant: str | None, reason: str, *, drain: bool) -> None:
+    controls.change(tx)
+    was_off = _remove(tx, target, tenant)
+    tx.run(
+        table.insert(),
+        target=target,
+        tenant=tenant or EVERY_TENANT,
+        actor=actor.name or "someone",
+        reason=reason,
+        since=tx.now,
+        drain=drain,
+    )
+    if was_off:  # a pause may have become a drain
+        runs.wake_watchers(tx)
+    _audit(tx, actor, "switch.off", target, tenant, reason)
+
+
+def turn_on(tx: Transaction, actor: Actor, target: str, tenant: str | None, reason: str) -> bool:
+    """Says whether it was off. Work that another switch still stops is held again at its next step."""
+    controls.change(tx)
+    if not _remove(tx, target, tenant):
+        return False
+    runs.wake_watchers(tx)
+    commands.release_queued(tx)
+    _audit(tx, actor, "switch.on", target, tenant, reason)
+    return True
+
+
+def _remove(tx: Transaction, target: str, tenant: str | None) -> bool:
+    return bool(tx.run(table.delete().filter_by(target=target, tenant=tenant or EVERY_TENANT)))
+
+
+def _audit(tx: Transaction, actor: Actor, action: str, target: str, tenant: str | None, reason: str) -> None:
+    scope = "this tenant" if tenant else "every tenant"
+    audit.record(tx, tenant or DEFAULT_TENANT, actor, action, subject=target, reason=reason, scope=scope)

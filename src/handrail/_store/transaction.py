@@ -1,0 +1,140 @@
+"""Statements that are compiled once, and the transaction that runs them."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NoReturn
+
+from sqlalchemy import ClauseElement, Connection, Table, event
+
+from handrail._core.errors import Invalid
+from handrail._store.dialects import Dialect
+
+
+class Query:
+    """A SQLAlchemy Core statement, run straight on the driver's cursor at a tenth of the cost of `execute`.
+
+    As in Core, an INSERT or an UPDATE sets the columns that its parameters name.
+    """
+
+    def __init__(self, statement: ClauseElement | Callable[[Dialect], ClauseElement]) -> None:
+        self._statement = statement
+        self._compiled: dict[tuple[str, ...], tuple[str, dict[str, Any]]] = {}
+
+    def prepare(self, dialect: Dialect, parameters: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+        """The SQL for parameters of these names, and the constants that go with it."""
+        key = (dialect.name, *parameters)
+        if key not in self._compiled:
+            statement = self._statement if isinstance(self._statement, ClauseElement) else self._statement(dialect)
+            compiled: Any = statement.compile(dialect=dialect.engine.dialect, column_keys=list(parameters))
+            given = {name: value for name, value in parameters.items() if name in compiled.binds}
+            expanded = compiled.construct_expanded_state(given)
+            constants = {name: value for name, value in expanded.parameters.items() if name not in given}
+            self._compiled[key] = expanded.statement, constants
+        return self._compiled[key]
+
+
+def insert_new(table: Table) -> Query:
+    """An INSERT that leaves a conflicting row alone. `Transaction.run` then says whether it inserted."""
+    return Query(lambda dialect: dialect.insert_new(table))
+
+
+class Transaction:
+    """One open transaction. It may be shared by the writes of many runs."""
+
+    def __init__(self, dialect: Dialect, connection: Connection, clock_offset: float, memory: dict[str, Any]) -> None:
+        self.dialect = dialect
+        self.connection = connection
+        self.memory = memory  # lasts as long as the Database, for caches that check themselves
+        self.writes = 0
+        self.made_due = False  # set when workers have something new to do
+        self._clock_offset = clock_offset
+        self._cursor: Any = connection.connection.cursor()
+
+    @cached_property
+    def now(self) -> float:
+        """The database's time when it was first asked for in this transaction."""
+        if self.dialect.now_sql is None:
+            return time.time() + self._clock_offset
+        return float(self._pulse[1]) + self._clock_offset
+
+    @property
+    def token(self) -> str:
+        """The control row's token, read once."""
+        return str(self._pulse[0])
+
+    @cached_property
+    def _pulse(self) -> Any:
+        return self.sql(f"SELECT token, {self.dialect.now_sql or 0} FROM handrail_control").fetchone()
+
+    def refresh(self) -> None:
+        """Forget `now` and `token`, as after a wait for a lock."""
+        self.__dict__.pop("now", None)
+        self.__dict__.pop("_pulse", None)
+
+    def run(self, query: Query | ClauseElement, /, **parameters: Any) -> int:
+        """Run a statement that writes, and count the rows that it touched."""
+        count: int = self._execute(query, parameters).rowcount
+        self.writes += count != 0
+        return count
+
+    def run_many(self, query: Query, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            text, constants = query.prepare(self.dialect, rows[0])
+            self.writes += 1
+            self._cursor.executemany(text, [{**constants, **row} for row in rows] if constants else rows)
+
+    def returning(self, query: Query | ClauseElement, /, **parameters: Any) -> list[Any]:
+        """Run a statement that writes and returns rows."""
+        rows = self.all(query, **parameters)
+        self.writes += bool(rows)
+        return rows
+
+    def all(self, query: Query | ClauseElement, /, **parameters: Any) -> list[Any]:
+        rows: list[Any] = self._execute(query, parameters).fetchall()
+        return rows
+
+    def first(self, query: Query | ClauseElement, /, **parameters: Any) -> Any:
+        rows = self.all(query, **parameters)
+        return rows[0] if rows else None
+
+    def scalar(self, query: Query | ClauseElement, /, **parameters: Any) -> Any:
+        row = self.first(query, **parameters)
+        return None if row is None else row[0]
+
+    def sql(self, text: str) -> Any:
+        return self._cursor.execute(text)
+
+    def lock(self, name: str) -> None:
+        """Keep out others who take the same name, until this transaction ends."""
+        if text := self.dialect.lock_sql(name):
+            self.sql(text)
+
+    @contextmanager
+    def lend(self, seconds: float) -> Iterator[Connection]:
+        """Hand the connection to a user's code. If that raises, only its own changes are undone."""
+
+        def refuse(_: Connection) -> NoReturn:
+            raise Invalid("A local command must not commit or roll back: return to commit, and raise to roll back.")
+
+        if text := self.dialect.linger_sql(seconds):
+            self.sql(text)
+        self.writes += 1
+        self.sql("SAVEPOINT handrail_local")
+        self.connection.begin()  # tells SQLAlchemy, so that an ORM session joins the transaction and cannot end it
+        for name in ("commit", "rollback"):
+            event.listen(self.connection, name, refuse)
+        try:
+            yield self.connection
+            self.sql("RELEASE SAVEPOINT handrail_local")
+        except Exception:
+            self.sql("ROLLBACK TO SAVEPOINT handrail_local")
+            raise
+        finally:
+            for name in ("commit", "rollback"):
+                event.remove(self.connection, name, refuse)
+
+    def _execute(self, query: Query | ClauseElement, parameters: dict[str, Any]) -> Any:
+        text, constants = (query if isinstance(query, Query) else Query(query)).prepare(self.dialect, parameters)
+        return self._cursor.execute(text, constants | parameters if constants else parameters)

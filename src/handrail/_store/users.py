@@ -1,0 +1,68 @@
+"""The directory of users and their roles, by tenant."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Column, Double, Table, Text, bindparam, select
+
+from handrail._core.actors import Actor
+from handrail._core.values import dump, load
+from handrail._store import audit, controls
+from handrail._store.schema import flag, metadata, required
+from handrail._store.transaction import Query, Transaction
+
+table = Table(
+    "handrail_users",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    required("roles"),
+    required("notify"),  # where their notices go; such URLs hold secrets
+    flag("removed"),  # the row stays, so that a removed user is told apart from one who was never listed
+    required("changed_at", Double),
+)
+
+
+class UserRow(NamedTuple):
+    tenant: str
+    name: str
+    roles: frozenset[str] = frozenset()
+    notify: tuple[str, ...] = ()
+    removed: bool = False
+
+
+_SELECT = select(table.c.tenant, table.c.name, table.c.roles, table.c.notify, table.c.removed)
+_GET = Query(_SELECT.where(table.c.tenant == bindparam("tenant"), table.c.name == bindparam("name")))
+
+
+def get(tx: Transaction, tenant: str, name: str | None) -> UserRow | None:
+    row = None if name is None else tx.first(_GET, tenant=tenant, name=name)
+    return None if row is None else _user(row)
+
+
+def listed(tx: Transaction, tenant: str | None) -> list[UserRow]:
+    query = _SELECT.where(~table.c.removed).order_by(table.c.tenant, table.c.name)
+    return list(map(_user, tx.all(query if tenant is None else query.where(table.c.tenant == tenant))))
+
+
+def put(tx: Transaction, actor: Actor, user: UserRow) -> None:
+    controls.change(tx)
+    before = get(tx, user.tenant, user.name)
+    if before == user:
+        return
+    tx.run(table.delete().filter_by(tenant=user.tenant, name=user.name))
+    columns = user._asdict() | {"roles": dump(sorted(user.roles)), "notify": dump(user.notify)}
+    tx.run(table.insert(), **columns, changed_at=tx.now)
+    audit.record(
+        tx,
+        user.tenant,
+        actor,
+        "user.removed" if user.removed else "user.changed" if before and not before.removed else "user.added",
+        subject=user.name,
+        roles=sorted(user.roles),
+        roles_before=sorted(before.roles) if before else None,
+    )
+
+
+def _user(row: tuple[str, str, str, str, bool]) -> UserRow:
+    tenant, name, roles, notify, removed = row
+    return UserRow(tenant, name, frozenset(load(roles)), tuple(load(notify)), bool(removed))

@@ -1,0 +1,68 @@
+"""Calls users' functions, whether `def` or `async def`, without blocking the event loop."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from handrail._core.call import Call
+from handrail._core.parameters import Hook
+from handrail._core.tools import Tool, entrance
+
+
+class Executor:
+    """The one place where handlers and hooks are called. A crash test puts stand-ins here."""
+
+    async def handle(self, tool: Tool[..., Any], call: Call, values: Mapping[str, Any]) -> Any:
+        return await run_function(partial(tool.handler, *([call] if tool.takes_call else []), **values))
+
+    async def hook(self, tool: Tool[..., Any], hook: Hook, call: Call, values: Mapping[str, Any]) -> Any:
+        return await run_function(partial(hook.function, *([call] if hook.takes_call else []), **hook.pick(values)))
+
+    def handle_local(self, tool: Tool[..., Any], call: Call, values: Mapping[str, Any]) -> Any:
+        """Call a local command's handler on the thread that holds the transaction."""
+        if inspect.iscoroutinefunction(tool.handler):
+            return asyncio.run(tool.handler(call, **values))
+        return tool.handler(call, **values)
+
+    def can_interrupt(self, tool: Tool[..., Any]) -> bool:
+        """Whether cancelling `handle` stops the handler. A thread cannot be stopped."""
+        return inspect.iscoroutinefunction(tool.handler)
+
+
+async def run_function(function: Callable[[], Any]) -> Any:
+    token = entrance.set(None)  # a step cannot take steps
+    try:
+        result = function() if inspect.iscoroutinefunction(function) else await _in_thread(function)
+        return await result if inspect.isawaitable(result) else result
+    finally:
+        entrance.reset(token)
+
+
+async def _in_thread(function: Callable[[], Any]) -> Any:
+    """A daemon thread for each call: one that never returns must not fill a pool, or keep the process alive."""
+    loop = asyncio.get_running_loop()
+    done: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+
+    def deliver(outcome: tuple[Any, BaseException | None]) -> None:
+        if not done.done():
+            done.set_result(outcome)
+
+    def work() -> None:
+        outcome: tuple[Any, BaseException | None]
+        try:
+            outcome = function(), None
+        except BaseException as error:
+            outcome = None, error
+        with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody waits
+            loop.call_soon_threadsafe(deliver, outcome)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+    result, error = await done
+    if error is not None:
+        raise error
+    return result

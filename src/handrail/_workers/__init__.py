@@ -1,0 +1,1 @@
+"""Who advances which run, and when."""

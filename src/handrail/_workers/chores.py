@@ -1,0 +1,8 @@
+"""What every worker does beside runs and commands, such as delivering notices and sealing the audit."""
+
+from collections.abc import Awaitable, Callable
+
+from handrail._runtime.runtime import Runtime
+
+# Each does one bounded batch of what is due, is safe on many workers at once, and says whether it did anything.
+CHORES: tuple[Callable[[Runtime], Awaitable[bool]], ...] = ()
