@@ -1,0 +1,98 @@
+"""API tokens, by which a program acts as a user on Handrail's servers."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from handrail._core.actors import Actor, Right
+from handrail._core.bounds import check_seconds
+from handrail._core.errors import Forbidden, NotFound
+from handrail._core.instants import instant
+from handrail._core.names import check_name, clean_text, folded, new_id
+from handrail._operations.desk import Desk
+from handrail._runtime.runtime import Runtime
+from handrail._store import controls, tokens, users
+from handrail._store.tokens import TokenRow
+from handrail._store.transaction import Transaction
+
+PREFIX = "hrt_"  # lets a secret scanner know one
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TokenInfo:
+    id: str
+    user: str
+    tenant: str
+    name: str
+    status: str  # active, expired or revoked
+    created_at: datetime
+    expires_at: datetime | None
+    token: str | None = field(default=None, repr=False)  # the secret, given only when it is made
+
+
+class Tokens(Desk):
+    async def add_token(self, user: str, *, name: str = "api", expires: timedelta | None = None) -> TokenInfo:
+        """Make a token for a listed user. Its secret, `token`, cannot be shown again."""
+        if self._actor.verified:  # or an operator could act as any approver
+            raise Forbidden("Tokens are made with `handrail tokens add`, and not over the network.")
+        owner, tenant, name = folded(user, "A user's name"), self._tenant, check_name(name, "A token's name")
+        seconds = None if expires is None else check_seconds(expires, "A token's expiry")
+        secret = PREFIX + secrets.token_urlsafe(32)
+
+        def add(tx: Transaction) -> TokenInfo:
+            controls.change(tx)  # takes its turn with a removal of the user
+            if (listed := users.get(tx, tenant, owner)) is None or listed.removed:
+                raise NotFound(f"The tenant {tenant} has no user {owner}. Add them with `handrail users add`.")
+            row = TokenRow(new_id("tok"), _hash(secret), tenant, owner, name, tx.now, seconds and tx.now + seconds)
+            tokens.add(tx, self._actor, row)
+            return _info(row, tx.now)
+
+        return replace(await self._db.write(add), token=secret)
+
+    async def tokens(self, user: str | None = None) -> list[TokenInfo]:
+        self._actor.require(Right.OPERATE, Right.AUDIT)
+        owner = None if user is None else folded(user, "A user's name")
+        return await self._db.read(
+            lambda tx: [_info(row, tx.now) for row in tokens.listed(tx, self._actor.tenant, owner)]
+        )
+
+    async def revoke_token(self, token_id: str) -> TokenInfo:
+        """The next request that bears it is refused. Users may revoke their own."""
+
+        def revoke(tx: Transaction) -> TokenInfo:
+            row = tokens.get(tx, clean_text(token_id, 100))
+            if row is None or not self._actor.sees(row.tenant):
+                # The id is not repeated, in case the secret was given in its place.
+                raise NotFound("There is no token with that id. `handrail tokens list` shows the ids.")
+            if row.owner != self._actor.name:
+                self._actor.require(Right.OPERATE)
+            tokens.revoke(tx, self._actor, row)
+            return _info(row._replace(revoked_at=tx.now), tx.now)
+
+        return await self._db.write(revoke)
+
+
+async def authenticate(runtime: Runtime, token: str) -> Actor | None:
+    """The token's user with their present roles, unless it is unknown, expired or revoked, or they are removed."""
+    if not (token.startswith(PREFIX) and token.isascii()):
+        return None
+    user = await runtime.db.read(tokens.holder, _hash(token))
+    return None if user is None else Actor(user.name, user.tenant, verified=True, roles=user.roles)
+
+
+def _hash(secret: str) -> str:
+    """256 random bits cannot be guessed, so neither a salt nor a slow hash is needed."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def _info(row: TokenRow, now: float) -> TokenInfo:
+    return TokenInfo(
+        id=row.id,
+        user=row.owner,
+        tenant=row.tenant,
+        name=row.name,
+        status=row.status(now),
+        created_at=instant(row.created_at),
+        expires_at=instant(row.expires_at),
+    )

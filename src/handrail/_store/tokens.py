@@ -1,0 +1,86 @@
+"""API tokens. Only the hash of each is kept."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Column, Double, Index, Table, Text, bindparam, select
+
+from handrail._core.actors import Actor
+from handrail._core.instants import instant
+from handrail._store import audit, users
+from handrail._store.schema import metadata, required
+from handrail._store.transaction import Query, Transaction
+from handrail._store.users import UserRow
+
+table = Table(
+    "handrail_tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("hash"),
+    required("tenant"),
+    required("owner"),
+    required("name"),
+    required("created_at", Double),
+    Column("expires_at", Double),
+    Column("revoked_at", Double),
+    Index("handrail_tokens_hash", "hash", unique=True),
+)
+
+
+class TokenRow(NamedTuple):
+    id: str
+    hash: str
+    tenant: str
+    owner: str
+    name: str
+    created_at: float
+    expires_at: float | None = None
+    revoked_at: float | None = None
+
+    def status(self, now: float) -> str:
+        if self.revoked_at is not None:
+            return "revoked"
+        return "expired" if self.expires_at is not None and self.expires_at <= now else "active"
+
+
+_BY_HASH = Query(select(table).where(table.c.hash == bindparam("hash")))
+
+
+def add(tx: Transaction, actor: Actor, token: TokenRow) -> None:
+    tx.run(table.insert(), **token._asdict())
+    _audit(tx, actor, "token.added", token)
+
+
+def get(tx: Transaction, token_id: str) -> TokenRow | None:
+    row = tx.first(select(table).filter_by(id=token_id))
+    return None if row is None else TokenRow(*row)
+
+
+def listed(tx: Transaction, tenant: str | None, owner: str | None = None) -> list[TokenRow]:
+    wanted = {name: value for name, value in {"tenant": tenant, "owner": owner}.items() if value is not None}
+    return [TokenRow(*row) for row in tx.all(select(table).filter_by(**wanted).order_by(table.c.id))]
+
+
+def revoke(tx: Transaction, actor: Actor, token: TokenRow) -> None:
+    if tx.run(table.update().filter_by(id=token.id, revoked_at=None), revoked_at=tx.now):
+        _audit(tx, actor, "token.revoked", token)
+
+
+def revoke_all(tx: Transaction, actor: Actor, tenant: str, owner: str) -> None:
+    """So that a later user of the same name does not bring these back to life."""
+    for token in listed(tx, tenant, owner):
+        revoke(tx, actor, token)
+
+
+def holder(tx: Transaction, token_hash: str) -> UserRow | None:
+    """The user for whom this token is good now."""
+    row = tx.first(_BY_HASH, hash=token_hash)
+    if row is None or (token := TokenRow(*row)).status(tx.now) != "active":
+        return None
+    user = users.get(tx, token.tenant, token.owner)
+    return None if user is None or user.removed else user
+
+
+def _audit(tx: Transaction, actor: Actor, action: str, token: TokenRow) -> None:
+    expires = instant(token.expires_at)
+    details = {"token": token.id, "name": token.name, "expires_at": expires and expires.isoformat()}
+    audit.record(tx, token.tenant, actor, action, subject=token.owner, **details)
