@@ -18,6 +18,7 @@ MODULES = (
     "deciding",
     "steering",
     "governing",
+    "tokens",
     "auditing",
     "measuring",
     "tenancy",

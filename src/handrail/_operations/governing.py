@@ -9,7 +9,7 @@ from handrail._core.names import clean_text, folded
 from handrail._core.records import UserInfo
 from handrail._core.switches import RUNS, Switch, check_target
 from handrail._operations.desk import LOOK, Desk
-from handrail._store import controls, switches, users
+from handrail._store import controls, switches, tokens, users
 from handrail._store.transaction import Transaction
 from handrail._store.users import UserRow
 
@@ -71,7 +71,7 @@ class Governing(Desk):
         return _info(await self._db.write(add))
 
     async def remove_user(self, name: str, *, roles: Iterable[str] | None = None) -> None:
-        """Remove a user, or only some of their roles. What they approved or requested is checked again before it leaves."""
+        """Remove a user, or only some of their roles. Their unsent commands are checked again before they leave."""
         self._check_directory()
         name, tenant, dropped = folded(name, "A user's name"), self._tenant, None if roles is None else _roles(roles)
 
@@ -82,6 +82,8 @@ class Governing(Desk):
                 raise NotFound(f"The tenant {tenant} has no user {name}. `handrail users` lists them.")
             new = UserRow(tenant, name, removed=True) if dropped is None else old._replace(roles=old.roles - dropped)
             users.put(tx, self._actor, new)
+            if new.removed:
+                tokens.revoke_all(tx, self._actor, tenant, name)
 
         await self._db.write(remove)
 

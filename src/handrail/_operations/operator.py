@@ -9,7 +9,8 @@ from handrail._operations.reconciling import Reconciling
 from handrail._operations.starting import Starting
 from handrail._operations.steering import Steering
 from handrail._operations.tenancy import Tenancy
+from handrail._operations.tokens import Tokens
 
 
-class Operator(Starting, Steering, Approving, Reconciling, Attending, Auditing, Keeping, Tenancy, Measuring):
+class Operator(Starting, Steering, Approving, Reconciling, Attending, Auditing, Keeping, Tenancy, Tokens, Measuring):
     """Everything that the CLI can do, from Python. Get one from `App.operator`."""
