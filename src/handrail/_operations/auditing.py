@@ -1,7 +1,135 @@
 """Reading, exporting and verifying the audit."""
 
-from handrail._operations.desk import Desk
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, Literal
+
+from handrail._core.actors import Right
+from handrail._core.errors import Invalid
+from handrail._core.instants import instant
+from handrail._core.names import folded
+from handrail._operations.desk import Desk, check_limit
+from handrail._store import audit_search, verifying
+from handrail._store.audit import SALT
+from handrail._store.audit_search import AuditFilter, AuditRow
+from handrail._store.sealing import Head
+from handrail._store.verifying import Chain
+
+_HEAD = re.compile(r"(.+):([1-9][0-9]{0,17}):([0-9a-fA-F]{64})")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AuditEntry:
+    """Who did what. `seq` and `hash` are its link in the tenant's chain, and None until it is sealed."""
+
+    id: int
+    at: datetime
+    tenant: str
+    actor: str | None
+    identity: Literal["asserted", "verified"]
+    action: str
+    subject: str | None
+    run_id: str | None
+    command_id: str | None
+    details: dict[str, Any]
+    erased: bool
+    seq: int | None
+    hash: str | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChainReport:
+    """What verifying one tenant's chain found."""
+
+    tenant: str
+    ok: bool
+    checked: int  # rows that are as they were sealed, counted from the first
+    unsealed: int
+    head: str | None = None  # to keep elsewhere
+    fault: str | None = None  # changed, missing, added or rewritten
+    seq: int | None = None
+    row_id: int | None = None
+    message: str | None = None
 
 
 class Auditing(Desk):
-    pass
+    async def audit(
+        self,
+        *,
+        run_id: str | None = None,
+        command_id: str | None = None,
+        actor: str | None = None,
+        action: str | None = None,
+        subject: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        newest_first: bool = False,
+        after: int | None = None,
+        limit: int = 100,
+    ) -> list[AuditEntry]:
+        """For the next page, give the last entry's id as `after`. `action` may be a family, such as "approval"."""
+        self._actor.require(Right.AUDIT)
+        wanted = AuditFilter(
+            tenant=self._actor.tenant,
+            run_id=run_id,
+            command_id=command_id,
+            actor=actor and folded(actor, "A user's name"),
+            action=action,
+            subject=subject,
+            since=since.timestamp() if since else None,
+            until=until.timestamp() if until else None,
+        )
+        rows = await self._db.read(audit_search.find, wanted, after, check_limit(limit), newest_first=newest_first)
+        return list(map(_entry, rows))
+
+    async def verify_audit(self, *, heads: Iterable[str] = ()) -> list[ChainReport]:
+        """Check each tenant's chain, and that it still passes through the `heads` of earlier reports."""
+        self._actor.require(Right.AUDIT)
+        kept: dict[str, list[Head]] = defaultdict(list)
+        for text in [heads] if isinstance(heads, str) else heads:
+            if (found := _HEAD.fullmatch(text.strip())) is None:
+                raise Invalid(f"{text!r:.100} is not a head. Give it as `audit verify` printed it: TENANT:PLACE:HASH.")
+            if not self._actor.sees(found[1]):
+                raise Invalid(f"That head is not of the tenant {self._actor.tenant}.")
+            kept[found[1]].append(Head(int(found[2]), found[3].lower()))
+        chains = await self._db.read(verifying.chains, self._actor.tenant, list(kept))
+        return [await self._verify(chain, kept[chain.tenant]) for chain in chains]
+
+    async def _verify(self, chain: Chain, kept: list[Head]) -> ChainReport:
+        at, fault = await self._db.read(verifying.walk, chain, Head(), kept)
+        while fault is None and at.seq < max(head.seq for head in (Head(chain.last), chain.end, *kept)):
+            at, fault = await self._db.read(verifying.walk, chain, at, kept)
+        report = ChainReport(tenant=chain.tenant, ok=fault is None, checked=at.seq, unsealed=chain.unsealed)
+        if fault is not None:
+            return replace(report, fault=fault.kind, seq=fault.seq, row_id=fault.row_id, message=fault.message)
+        return replace(report, head=f"{chain.tenant}:{at.seq}:{at.hash}" if at.seq else None)
+
+
+def _entry(row: AuditRow) -> AuditEntry:
+    return AuditEntry(
+        id=row.id,
+        at=instant(row.at),
+        tenant=row.tenant,
+        actor=row.actor,
+        identity="verified" if row.verified else "asserted",
+        action=row.action,
+        subject=row.subject,
+        run_id=row.run_id,
+        command_id=row.command_id,
+        details=_details(row.detail),
+        erased=row.detail is None and row.detail_hash is not None,
+        seq=row.seq,
+        hash=row.hash,
+    )
+
+
+def _details(text: str | None) -> dict[str, Any]:
+    """A row that was tampered with must still be shown."""
+    try:
+        return {name: value for name, value in json.loads(text or "{}").items() if name != SALT}
+    except (ValueError, AttributeError):
+        return {"unreadable": text}

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 
-from sqlalchemy import BigInteger, Column, Double, Index, Table, Text
+from sqlalchemy import BigInteger, Column, Double, Table, Text
 
 from handrail._core.actors import Actor
 from handrail._core.values import dump
@@ -26,12 +26,15 @@ table = Table(
     Column("detail_hash", Text),  # stands for `detail` in the chain
     Column("seq", BigInteger),  # its place in the tenant's chain, once sealed
     Column("hash", Text),
-    Index("handrail_audit_chain", "tenant", "seq", unique=True),
+    index_where("handrail_audit_chain", "tenant", "seq", where="seq IS NOT NULL", unique=True),
+    index_where("handrail_audit_unsealed", "id", where="seq IS NULL"),
     index_where("handrail_audit_run", "run_id", where="run_id IS NOT NULL"),
     sqlite_autoincrement=True,
 )
 
 SALT = "salt"  # a key in `detail`, without which an erased detail could be guessed from its hash
+ERASED = "run.erased"  # the action that accounts for a run's missing details
+UNSEALED = "audit.unsealed"  # in a transaction's memory: this process has written rows since it last sealed
 _INSERT = Query(table.insert())
 
 
@@ -48,6 +51,7 @@ def record(
 ) -> None:
     given = {name: value for name, value in details.items() if value not in (None, "")}
     detail = dump(given | {SALT: secrets.token_hex(8)}) if given else None
+    tx.memory[UNSEALED] = True
     tx.run(
         _INSERT,
         tenant=tenant,
