@@ -1,8 +1,8 @@
-"""One model call with no tools."""
+"""What every pattern says to a model, and the simplest pattern: one call with no tools."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from handrail._core.bounds import check_count
@@ -19,32 +19,51 @@ if TYPE_CHECKING:
 DEFAULT_OUTPUT_CAP = 4096
 
 
-def ask_work(
-    name: str,
-    prompt: str,
-    data: object,
-    returns: Any,
-    model: ModelLike | Sequence[ModelLike] | None,
-    max_output_tokens: int,
-) -> ModelWork:
-    check_name(name, "A step's name")
+class Question:
+    """A named step's instructions, data and model. A replay compares only the data."""
+
+    def __init__(
+        self,
+        name: str,
+        instructions: str,
+        data: object,
+        model: ModelLike | Sequence[ModelLike] | None,
+        max_output_tokens: int,
+    ) -> None:
+        self.name = check_name(name, "A step's name")
+        if not isinstance(instructions, str):
+            raise Invalid(f"The prompt of {name} must be text. Pass values as its data, after the prompt.")
+        self.arguments = to_json(data, f"The data of {name}")
+        self.digest = digest(data)
+        self._instructions = instructions
+        self._data = "" if data is None else data if isinstance(data, str) else self.arguments
+        self._models = listed(model)
+        self._cap = check_count(max_output_tokens, "max_output_tokens", least=1)
+
+    def prompt(self, guide: str = "", *, schema: dict[str, Any] | None = None) -> Prompt:
+        """`guide` is what the pattern adds to the user's instructions."""
+        instructions = f"{self._instructions}\n\n{guide}" if guide else self._instructions
+        return Prompt(instructions, self._data, schema=schema, max_output_tokens=self._cap)
+
+    def work(
+        self, prompt: Prompt, accept: Callable[[Reply], str], returns: Codec, *, corrections: int = 1
+    ) -> ModelWork:
+        return ModelWork(
+            self.name,
+            prompt,
+            accept,
+            returns,
+            arguments=self.arguments,
+            digest=self.digest,
+            models=self._models,
+            corrections=corrections,
+        )
+
+
+def ask_work(question: Question, returns: Any) -> ModelWork:
     codec = codec_for(returns)
-    arguments = to_json(data, f"The data of {name}")
-    request = Prompt(
-        prompt,
-        "" if data is None else data if isinstance(data, str) else arguments,
-        schema=None if returns is str else codec.schema,
-        max_output_tokens=check_count(max_output_tokens, "max_output_tokens", least=1),
-    )
-    return ModelWork(
-        name,
-        request,
-        lambda reply: answer_of(reply, codec),
-        codec,
-        arguments=arguments,
-        digest=digest(data),
-        models=listed(model),
-    )
+    prompt = question.prompt(schema=None if returns is str else codec.schema)
+    return question.work(prompt, lambda reply: answer_of(reply, codec), codec)
 
 
 def answer_of(reply: Reply, codec: Codec) -> str:

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 
 from handrail._core.bounds import check_seconds
 from handrail._core.budget import Budget
 from handrail._core.call import Evidence
-from handrail._core.errors import Invalid
+from handrail._core.errors import Invalid, StepFailed
 from handrail._core.flows import Job
 from handrail._core.instants import instant
 from handrail._core.names import check_name, clean_text
 from handrail._core.parameters import Arguments, type_hints
 from handrail._core.values import codec_for, to_json
 from handrail._patterns import parallel
-from handrail._patterns.ask import DEFAULT_OUTPUT_CAP, ask_work
-from handrail._runtime.children import ChildWork
+from handrail._patterns.ask import DEFAULT_OUTPUT_CAP, Question, ask_work
+from handrail._patterns.results import Outcome
+from handrail._patterns.route import route
+from handrail._runtime.children import HANDED_BACK, ChildWork
 from handrail._runtime.gate import Gate
 from handrail._runtime.reads import CodeWork, Note
 from handrail._runtime.waits import InputWork, SleepWork
@@ -99,7 +101,52 @@ class Run:
 
         `model` may be a list: the first, then its fallbacks. A replay compares `data`, never the prompt.
         """
-        return await self._gate.result(ask_work(name, prompt, data, returns, model, max_output_tokens))
+        return await self._gate.result(ask_work(Question(name, prompt, data, model, max_output_tokens), returns))
+
+    @overload
+    async def route(
+        self,
+        name: str,
+        prompt: str,
+        data: object = None,
+        *,
+        options: Sequence[str] | Mapping[str, str],
+        model: ModelLike | Sequence[ModelLike] | None = None,
+        max_output_tokens: int = DEFAULT_OUTPUT_CAP,
+    ) -> str: ...
+    @overload
+    async def route(
+        self,
+        name: str,
+        prompt: str,
+        data: object = None,
+        *,
+        options: Sequence[Job[T]],
+        hand_backs: int = 1,
+        model: ModelLike | Sequence[ModelLike] | None = None,
+        max_output_tokens: int = DEFAULT_OUTPUT_CAP,
+    ) -> Outcome[T]: ...
+    async def route(
+        self,
+        name: str,
+        prompt: str,
+        data: object = None,
+        *,
+        options: Sequence[str | Job[Any]] | Mapping[str, str],
+        hand_backs: int = 1,
+        model: ModelLike | Sequence[ModelLike] | None = None,
+        max_output_tokens: int = DEFAULT_OUTPUT_CAP,
+    ) -> str | Outcome[Any]:
+        """Have a model pick one of `options`. Any other answer is "unknown".
+
+        Given labels, it returns the label. Given flows with their inputs, it runs the chosen one as a child, and
+        picks again up to `hand_backs` times if that calls `run.hand_back`.
+        """
+        return await route(self._gate, Question(name, prompt, data, model, max_output_tokens), options, hand_backs)
+
+    def hand_back(self, reason: str) -> NoReturn:
+        """End this flow, and have the router that chose it pick another."""
+        raise StepFailed(reason, reason=HANDED_BACK)
 
     @overload
     async def step(

@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections import ChainMap
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from handrail._core.call import Evidence
+from handrail._core.lifecycle import Status
 from handrail._core.parameters import Arguments
 from handrail._core.tools import Tool, entrance
 from handrail._runtime.halts import Parked
+from handrail._store.endings import Wait
 
 if TYPE_CHECKING:
     from handrail._runtime.gate import Gate
 
 T = TypeVar("T")
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23", "!": "%21"})
+
+
+class Dropped(Parked):
+    """Unwinds a branch whose result is no longer wanted. Its fork catches it."""
+
+    def __init__(self) -> None:
+        super().__init__(Wait(Status.WAITING, "dropped", "The branch was cancelled, as its goal was met"))
 
 
 class Branch:
@@ -33,6 +43,7 @@ class Branch:
         self._dropped = False
         self._occurrences: dict[str, int] = {}
         self._forks = 0
+        self._timers: dict[asyncio.Timeout, Branch] = parent._timers if parent else {}  # one for the whole tree
 
     @property
     def dropped(self) -> bool:
@@ -40,12 +51,41 @@ class Branch:
         return self._dropped or (self.parent is not None and self.parent.dropped)
 
     def drop(self) -> None:
+        """Interrupt its calls and sleeps, and let it start no more. A write to the database is never cut off."""
         self._dropped = True
+        for timer, branch in self._timers.items():
+            if branch.dropped and not timer.expired():
+                timer.reschedule(0)
+
+    @property
+    def halt(self) -> Dropped | None:
+        return Dropped() if self.dropped else None
+
+    @contextlib.contextmanager
+    def interruptible(self, timer: asyncio.Timeout) -> Iterator[None]:
+        """Have `timer` run out at once, should this branch be dropped."""
+        self._timers[timer] = self
+        try:
+            yield
+        finally:
+            del self._timers[timer]
+
+    async def sleep(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as timer:
+                with self.interruptible(timer):
+                    await asyncio.sleep(0 if self.dropped else seconds)
+        if self.dropped:
+            raise Dropped
+
+    def next_step(self, name: str) -> str:
+        """The identity that the next step of this name will have."""
+        return f"{self.path}{name.translate(_ESCAPES)}#{self._occurrences.get(name, 0)}"
 
     def name_step(self, name: str) -> str:
-        occurrence = self._occurrences.get(name, 0)
-        self._occurrences[name] = occurrence + 1
-        return f"{self.path}{name.translate(_ESCAPES)}#{occurrence}"
+        identity = self.next_step(name)
+        self._occurrences[name] = self._occurrences.get(name, 0) + 1
+        return identity
 
     def fork(self, count: int) -> list[Branch]:
         self._forks += 1

@@ -21,6 +21,8 @@ from handrail._store import runs, starts
 from handrail._store.endings import Wait
 from handrail._store.runs import RunRow
 
+HANDED_BACK = "handed_back"
+
 
 class ChildWork(Work):
     """The child has its parent's tenant and requester, and so no more rights; each of its calls holds against
@@ -57,6 +59,9 @@ class ChildWork(Work):
         if child is not None and child.status == Status.COMPLETED and child.result is not None:
             return await claim.record(step, step.entry(Part.OUTCOME, child.result, child=child_id))
         stop = load_stop(child.stop) if child else None
+        if stop is not None and stop.reason == HANDED_BACK:
+            returned = ChildFailed(f"{self.name} handed the request back: {stop.message}", reason=HANDED_BACK)
+            return await claim.record(step, step.failure(returned, child=child_id))
         braked = child is not None and stop is not None and child.status == Status.BUDGET_EXCEEDED
         error = ChildFailed(
             f"The child {child_id} ({self.name}) did not complete: {stop.message if stop else 'its record is gone'}",
