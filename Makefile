@@ -1,6 +1,7 @@
 # Needs only Python 3.11 or newer and make. Each target sets up what it uses.
 PYTHON ?= python3
 VENV ?= .venv
+MARKS ?= not slow
 HANDRAIL_TOOLS ?= $(HOME)/.cache/handrail-tools
 
 BIN := $(VENV)/bin
@@ -19,8 +20,8 @@ help: ## List these targets
 demo: $(VENV)/.core ## Run the bundled bank reconciliation
 	@$(BIN)/handrail demo $(ARGS)
 
-test: $(VENV)/.dev ## Run the tests; those that need an absent service are skipped
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+test: $(VENV)/.dev ## Run the tests, skipping those of an absent service; MARKS= adds the slow ones
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal -m "$(MARKS)" $(ARGS)
 
 test-3.13: ## Run the tests on the Python 3.13 that `make tools` installs
 	$(MAKE) test PYTHON="$(HANDRAIL_TOOLS)/python3.13/bin/python" VENV=.tools/venv-3.13

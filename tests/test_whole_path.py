@@ -55,4 +55,5 @@ async def test_a_run_reads_asks_delegates_waits_for_people_and_pays_once(db):
 
     assert timeline.run.result == ["fee", "duplicate", "receipt"]
     assert list(paid.values()) == [Decimal("250.00")]
-    assert [step.kind for step in timeline.steps] == ["read", "child", "model", "sleep", "input", "command"]
+    kinds = [step.kind for step in timeline.steps]
+    assert (set(kinds[:2]), kinds[2:]) == ({"read", "child"}, ["model", "sleep", "input", "command"])

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from handrail._core.call import Call
 from handrail._core.errors import Invalid
-from handrail._core.values import Codec
+from handrail._core.values import CONFIG, Codec
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
@@ -69,7 +69,7 @@ class Signature:
     @cached_property
     def _codec(self) -> Codec:
         hints = {n: NotRequired[self._hints[n]] if n in self._defaults else self._hints[n] for n in self.names}
-        return Codec(with_config(ConfigDict(extra="forbid"))(TypedDict("Arguments", hints)))  # type: ignore[operator]
+        return Codec(with_config(CONFIG | ConfigDict(extra="forbid"))(TypedDict("Arguments", hints)))  # type: ignore[operator]
 
     @cached_property
     def returns(self) -> Codec:

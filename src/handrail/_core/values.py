@@ -1,6 +1,7 @@
 """Values to JSON and back, by declared type. Nothing is pickled."""
 
 import json
+import re
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -12,7 +13,7 @@ from handrail._core.errors import Invalid
 ENCODING = 1  # stored with each run
 MAX_VALUE_BYTES = 16 * 2**20
 MAX_DEPTH = 100
-_CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
+CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
 _MASKED_SECRET = b'"**********"'
 
 
@@ -26,7 +27,7 @@ class Codec:
     def _adapter(self) -> TypeAdapter[list[Any]]:
         # Inside a list, since pydantic takes no config for a bare dataclass or TypedDict.
         try:
-            return TypeAdapter(list[self.annotation], config=_CONFIG)  # type: ignore[name-defined]
+            return TypeAdapter(list[self.annotation], config=CONFIG)  # type: ignore[name-defined]
         except PydanticUserError:
             raise Invalid(
                 f"{self.annotation!r} cannot be stored as JSON. Use a dataclass, a pydantic model or plain types."
@@ -49,19 +50,23 @@ class Codec:
         """The value as JSON, and as a replay will see it."""
         try:
             checked = self._adapter.validate_python([value])
-            raw = self._adapter.dump_json(checked, by_alias=True, round_trip=True, warnings=False)
+            raw = self._dump(checked)
             _check_json(raw, what, wrappers=1)
             (decoded,) = self._adapter.validate_json(raw)
         except ValidationError as error:
             raise Invalid(f"{what} does not fit its type: {explain(error, skip=1)}") from None
         except (pydantic_core.PydanticSerializationError, RecursionError) as error:
             raise _unstorable(what, error) from None
-        if (self.annotation is Any or _MASKED_SECRET in raw) and decoded != checked[0]:
+        # Some classes never compare equal; for those it is enough that a second trip changes nothing.
+        if decoded != checked[0] and (self.annotation is Any or _MASKED_SECRET in raw or self._dump([decoded]) != raw):
             raise Invalid(
                 f"{what} would come back changed from JSON. Declare its type (an annotation, or returns=), "
                 "and keep secrets in call.deps."
             )
         return raw[1:-1].decode(), decoded
+
+    def _dump(self, listed: list[Any]) -> bytes:
+        return self._adapter.dump_json(listed, by_alias=True, round_trip=True, warnings=False)
 
     def decode(self, text: str, what: str) -> Any:
         """A value from JSON that Handrail stored, or that `parse_json` accepted."""
@@ -159,6 +164,6 @@ def _too_deep(what: str) -> Invalid:
 
 
 def _unstorable(what: str, error: Exception) -> Invalid:
-    if isinstance(error, RecursionError) or "Circular reference" in str(error):
+    if isinstance(error, RecursionError) or re.search("Circular reference|depth exceeded", str(error)):
         return _too_deep(what)
     return Invalid(f"{what} cannot be stored as JSON: {str(error)[:200]}")

@@ -70,7 +70,7 @@ class Steering(Desk):
         run = await self._run(run_id, Right.OPERATE)
         if run.wait_reason == "switch" and run.due_at is None:
             raise Refused(
-                f"{run.id} is held by a switch, and goes on by itself when that is on. See `handrail switch`."
+                f"{run.id} is held by a switch, and goes on when that is on. See `handrail switch`."
             )
         await self._db.write(questions.resume, self._actor, run.id)
 
@@ -93,7 +93,7 @@ def _find(tx: Transaction, wanted: RunFilter, limit: int) -> list[RunInfo[Any]]:
 
 
 def _check_answer(question: Entry, value: object) -> None:
-    """By the recorded schema, as the type exists only inside the flow. The flow checks by the type, and may ask again."""
+    """By the recorded schema, as the type exists only inside the flow. The flow checks again, by the type."""
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from handrail._core.budget import Budget, load_budget
 from handrail._core.entries import Entry
@@ -49,7 +49,7 @@ class Claim:
         self.halt: Halt | None = None
         self.braking = False  # in `on_brake`
         self.proposed = False  # whether this claim has made a command
-        self.timer: asyncio.Timeout | None = None  # around the flow, while it plays
+        self.player: asyncio.Task[Any] | None = None  # that runs the flow's code
         self.last_step: Step | None = None
         self._began = time.monotonic()
         self._user: tuple[str, UserRow | None] | None = None
@@ -87,8 +87,8 @@ class Claim:
     def lose(self) -> None:
         """The run is no longer ours, so interrupt whatever its flow awaits."""
         self.halt = Lost()
-        if self.timer is not None and not self.timer.expired():
-            self.timer.reschedule(0)
+        if self.player is not None:
+            self.player.cancel()
 
     def check_going(self, step: Step | None) -> None:
         if self.halt is not None:

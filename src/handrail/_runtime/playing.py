@@ -28,25 +28,27 @@ class Returned(NamedTuple):
 
 
 async def play(gate: Gate, path: str, body: Callable[[], Awaitable[str]]) -> Returned | BaseException:
-    claim, root, task = gate.claim, Branch(gate, path), asyncio.current_task()
-    assert task is not None
-    cancels = task.cancelling()
-    timer = claim.timer = asyncio.timeout(min(max(claim.time_left()[0], 0.0) + GRACE_SECONDS, 1e9))
-    outcome: Returned | BaseException
+    """The flow gets a task of its own, so that nothing it does with cancellation reaches the worker."""
+    claim, root = gate.claim, Branch(gate, path)
+    player = claim.player = asyncio.create_task(_caught(root, body))
     try:
-        async with timer:
-            outcome = Returned(await root.run(body))
+        await asyncio.wait([player], timeout=min(max(claim.time_left()[0], 0.0) + GRACE_SECONDS, 1e9))
+        if not player.done() and root.parked is None:
+            claim.brake(claim.time_left()[1], claim.last_step)
+    finally:
+        if not player.done():
+            player.cancel()
+            await asyncio.wait([player], timeout=GRACE_SECONDS)
+    return claim.halt or root.parked or player.result()
+
+
+async def _caught(root: Branch, body: Callable[[], Awaitable[str]]) -> Returned | BaseException:
+    try:
+        return Returned(await root.run(body))
     except (KeyboardInterrupt, GeneratorExit):
         raise
     except BaseException as error:
-        outcome = error
-    finally:
-        claim.timer = None
-    if task.cancelling() > cancels:  # the worker is stopping, even if the flow swallowed that
-        raise asyncio.CancelledError
-    if timer.expired() and (claim.halt is None or isinstance(claim.halt, Aborted)):
-        return claim.brake(claim.time_left()[1], claim.last_step)
-    return claim.halt or root.parked or outcome
+        return error
 
 
 async def explain_brake(gate: Gate, flow: Flow[..., Any], stop: Stop) -> Stop:

@@ -41,7 +41,7 @@ def answered(tx: Transaction, app: str, dependencies: Sequence[str]) -> None:
 
 
 def admit(tx: Transaction, app: str, dependencies: Sequence[str], seconds: float) -> tuple[str, float] | None:
-    """None if a call may go, perhaps as the one probe, for `seconds`. Otherwise the open breaker, and when to ask again."""
+    """None if a call of `seconds` may go, perhaps as the one probe. Otherwise the open breaker, and until when."""
     controls.change(tx)
     known = controls.current(tx).breakers
     opened = {name: until for name in dependencies if (until := known.get((app, name))) is not None}
