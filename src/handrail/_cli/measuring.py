@@ -1,3 +1,144 @@
+"""`handrail stats`."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from decimal import Decimal
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from handrail._cli import output
+from handrail._cli.loading import operate
+from handrail._cli.options import AppOption, DbOption, JsonOption, TenantOption
+from handrail._core.bounds import LONGEST
+from handrail._core.errors import Invalid
+
+if TYPE_CHECKING:
+    from handrail._operations.figures import Backlog, Measures, Stats
+
 verbs = typer.Typer()
+SHOWN = 20  # rows of each table; --json has all
+_FLAGS = {None: "", "never": " (never fired: are the budgets too loose?)", "often": " (above 10%)"}
+
+
+@verbs.command()
+def stats(
+    days: Annotated[float, typer.Option("--days", help="Measure the runs that began in the last so many days.")] = 7,
+    flow: Annotated[str | None, typer.Option("--flow", help="Only this flow.")] = None,
+    tenant: TenantOption = None,
+    app: AppOption = None,
+    db: DbOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Outcomes, brakes, cost, approvals and backlog, by flow and tenant."""
+    if not 1e-5 <= days <= LONGEST.days:
+        raise Invalid(f"--days must be above 0 and at most {LONGEST.days}, such as 7 or 0.5, not {days:g}.")
+    found = operate(app, db, None, tenant, lambda operator: operator.stats(window=timedelta(days=days), flow=flow))
+    if json:
+        output.as_json(found)
+    else:
+        _report(found)
+
+
+def _report(found: "Stats") -> None:
+    output.say(f"Runs that began from {found.since:%Y-%m-%d %H:%M} to {found.until:%Y-%m-%d %H:%M} UTC", "bold")
+    _pairs(_summary(found.total) if found.total.runs else [("Runs", "none; --days looks further back")])
+    output.say("\nNow", "bold")
+    _pairs(_waiting(found.backlog))
+    columns = ("runs", "success", "brakes", "person", "turns p50/p95", "usual path", "cost", "per completed")
+    _table(("flow", *columns), [_row(one) for one in found.flows])
+    _table(("tenant", *columns), [_row(one) for one in found.tenants])
+    steps = sorted(found.steps, key=lambda step: (-step.cost_per_step * step.count, -step.count))
+    _table(
+        ("flow", "step", "kind", "count", "model calls", "tokens", "time", "cost"),
+        [
+            (
+                *(step.flow, step.name, step.kind, step.count),
+                *(f"{step.model_calls_per_step:.1f}", f"{step.tokens_per_step:,.0f}"),
+                *(_time(step.seconds_per_step), _money(step.cost_per_step)),
+            )
+            for step in steps
+        ],
+    )
+    tools = sorted(found.tools, key=lambda tool: (-tool.failure_rate, -tool.calls))
+    _table(
+        ("tool", "kind", "calls", "failed", "time"),
+        [(t.name, t.kind, t.calls, _percent(t.failure_rate), _time(t.seconds_per_call)) for t in tools],
+    )
+
+
+def _summary(of: "Measures") -> list[tuple[str, str]]:
+    reasons = "".join(f"; {reason} {count}" for reason, count in of.brakes.items())
+    tokens = "-" if of.tokens_per_run is None else f"{of.tokens_per_run:,.0f}"
+    return [
+        ("Runs", f"{of.runs:,}, of which {of.ended:,} ended and {of.input_required:,} wait for an answer"),
+        ("Success", _percent(of.success_rate)),
+        ("Safe refusal", _percent(of.refusal_rate)),
+        ("Failure", _percent(of.failure_rate)),
+        ("Brakes", _percent(of.brake_rate) + _FLAGS[of.brake_flag] + reasons),
+        ("Turns p50/p95", _turns(of)),
+        ("Same input, same path", _percent(of.same_path_rate)),
+        ("On the usual path", _percent(of.usual_path_rate)),
+        ("Reached a person", _percent(of.person_rate)),
+        ("Per run", f"{tokens} tokens, {_time(of.seconds_per_run)}, {_money(of.cost_per_run)}"),
+        ("Cost", f"{_money(of.cost)}; {_money(of.cost_per_completed_run)} per completed run"),
+        ("Approvals", f"{of.approvals:,} asked for; {_percent(of.approval_rate)} approved"),
+        ("Approval time p50/p95", f"{_time(of.approval_seconds_p50)} / {_time(of.approval_seconds_p95)}"),
+        ("Policy denials", f"{of.denials:,}"),
+        ("Stopped steps", f"{of.repeat_steps:,} repeated, {of.no_progress_steps:,} without progress"),
+        ("Recoveries", f"{of.recoveries:,}"),
+    ]
+
+
+def _waiting(now: "Backlog") -> list[tuple[str, str]]:
+    return [
+        ("Queue", f"{now.queued_runs:,} runs, {now.queued_commands:,} commands{_oldest(now.queue_age)}"),
+        ("Workers", f"{now.workers}, {_percent(now.saturation)} busy" if now.workers else "none"),
+        ("Held runs", f"{now.held_runs:,}"),
+        ("Pending approvals", f"{now.pending_approvals:,}{_oldest(now.approval_age)}"),
+        ("To reconcile", f"{now.unknown_commands:,}{_oldest(now.unknown_age)}"),
+        ("Open breakers", ", ".join(now.open_breakers) or "none"),
+    ]
+
+
+def _row(of: "Measures") -> Sequence[object]:
+    brakes = _percent(of.brake_rate) + (" !" if of.brake_flag else "")
+    shares = (_percent(of.success_rate), brakes, _percent(of.person_rate), _turns(of), _percent(of.usual_path_rate))
+    return (of.name, f"{of.runs:,}", *shares, _money(of.cost), _money(of.cost_per_completed_run))
+
+
+def _pairs(pairs: Sequence[tuple[str, str]]) -> None:
+    for name, value in pairs:
+        output.say(f"{name:<23}{value}")
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        output.say()
+        output.table(headings, rows[:SHOWN])
+    if len(rows) > SHOWN:
+        output.say(f"and {len(rows) - SHOWN:,} more; --json lists them all")
+
+
+def _turns(of: "Measures") -> str:
+    return "-" if of.turns_p50 is None else f"{of.turns_p50} / {of.turns_p95}"
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def _money(dollars: Decimal | None) -> str:
+    return "-" if dollars is None else f"${dollars:.4f}" if 0 < dollars < 1 else f"${dollars:,.2f}"
+
+
+def _time(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
+
+
+def _oldest(age: float) -> str:
+    return f"; the oldest for {_time(age)}" if age else ""

@@ -1,0 +1,185 @@
+"""Sums over the runs that began in a window. Each query reads its rows once and returns few."""
+
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Index, Integer, Select, case, cast, exists, func, literal_column, select, text
+
+from handrail._core.entries import Kind, Part
+from handrail._core.lifecycle import CommandStatus, Status, Withdrawal
+from handrail._core.stops import BRAKES
+from handrail._store import audit, commands
+from handrail._store.runs import LIVE
+from handrail._store.schema import runs, steps
+from handrail._store.transaction import Transaction
+
+DAY = 86_400
+REFUSED = "refused"  # an outcome beside the statuses: the run failed because something rightly said no
+_REFUSALS = ("denied", "rejected", "expired", "stale", "declined", "refused")
+# Rare rows, on indexes of their own. SQLite uses a partial index only for a condition that is spelled alike.
+_DENIAL = "action IN ('read.denied', 'command.denied')"
+_STOPPED = "error = 'StepStopped'"
+Index("handrail_steps_stopped", steps.c.run_id, sqlite_where=text(_STOPPED), postgresql_where=text(_STOPPED))
+Index("handrail_audit_denials", audit.table.c.at, sqlite_where=text(_DENIAL), postgresql_where=text(_DENIAL))
+
+
+class Window(NamedTuple):
+    since: float
+    until: float
+    tenant: str | None = None
+    flow: str | None = None
+
+    def select(self, *columns: Any) -> Select[Any]:
+        query = select(*columns).where(runs.c.mode == LIVE, runs.c.created_at.between(self.since, self.until))
+        if self.tenant is not None:
+            query = query.where(runs.c.tenant == self.tenant)
+        return query if self.flow is None else query.where(runs.c.flow == self.flow)
+
+
+def _stopped_by(reason: str) -> ColumnElement[bool]:
+    """By the text's start, as PostgreSQL cannot parse JSON that holds a NUL anywhere."""
+    start = f'{{"reason":"{reason}"'
+    return func.substr(runs.c.stop, 1, len(start)) == start
+
+
+def _has_reason(reason: str) -> ColumnElement[bool]:
+    return steps.c.detail.contains(f'"reason":"{reason}"', autoescape=True)
+
+
+_kin = runs.alias("kin")
+_CHILD = runs.c.root_id.is_not(None).label("child")
+_GROUP = (runs.c.tenant, runs.c.flow, _CHILD)
+_OUTCOME = case(
+    (runs.c.status != Status.FAILED.value, runs.c.status),
+    *((_stopped_by(reason), REFUSED) for reason in _REFUSALS),
+    else_=runs.c.status,
+).label("outcome")
+_BRAKE = case(
+    (runs.c.status != Status.BUDGET_EXCEEDED.value, None), *((_stopped_by(name), name) for name in BRAKES)
+).label("brake")
+_PERSON = case(
+    (runs.c.saw_person, 1),
+    (runs.c.children == 0, 0),
+    (exists().where(_kin.c.root_id == runs.c.id, _kin.c.saw_person), 1),
+    else_=0,
+)
+_TOKENS = runs.c.input_tokens + runs.c.output_tokens
+
+
+def _summed(tx: Transaction, rows: Select[Any], keys: int) -> list[Any]:
+    """Group by the first `keys` columns. Each group gives its key, its size, and the sums of the other columns."""
+    columns = list(rows.subquery().c)
+    sums = [func.coalesce(func.sum(column), 0) for column in columns[keys:]]
+    return tx.all(select(*columns[:keys], func.count(), *sums).group_by(*columns[:keys]))
+
+
+def _floor(tx: Transaction, number: ColumnElement[Any]) -> ColumnElement[int]:
+    """Of a number that is not negative. SQLite's cast cuts off, and PostgreSQL's rounds."""
+    return cast(number if tx.dialect.name == "sqlite" else func.floor(number), Integer)
+
+
+def outcomes(tx: Transaction, window: Window) -> list[Any]:
+    """By tenant, flow, child, outcome, brake and turns: runs, tokens, cost, seconds, with a person, recoveries."""
+    amounts = (_TOKENS, runs.c.cost, runs.c.worked, _PERSON, runs.c.recoveries)
+    return _summed(tx, window.select(*_GROUP, _OUTCOME, _BRAKE, runs.c.model_calls, *amounts), 6)
+
+
+def days(tx: Transaction, window: Window) -> list[Any]:
+    """By day since 1970 and outcome: runs, tokens, cost, with a person."""
+    rows = window.select(_floor(tx, runs.c.created_at / DAY), _OUTCOME, _TOKENS, runs.c.cost, _PERSON)
+    return _summed(tx, rows.where(runs.c.root_id.is_(None)) if window.flow is None else rows, 2)
+
+
+def paths(tx: Transaction, window: Window) -> list[Any]:
+    """By tenant, flow, child, version and path: runs."""
+    return _summed(tx, window.select(*_GROUP, runs.c.version, runs.c.path).where(runs.c.path.is_not(None)), 5)
+
+
+def reruns(tx: Transaction, window: Window) -> list[Any]:
+    """By tenant, flow and child: inputs that ran more than once, their runs, and those on each input's usual path."""
+    same = (runs.c.inputs_digest, runs.c.version, *_GROUP)
+    by_path = (
+        window.select(*same, func.count().label("runs"))
+        .where(runs.c.path.is_not(None), runs.c.retry_of.is_(None))
+        .group_by(*same, runs.c.path)
+        .subquery()
+    )
+    count = by_path.c.runs
+    by_input = (
+        select(by_path.c.tenant, by_path.c.flow, by_path.c.child, func.sum(count), func.max(count))
+        .group_by(*list(by_path.c)[:-1])
+        .having(func.sum(count) > 1)
+    )
+    return _summed(tx, by_input, 3)
+
+
+def approvals(tx: Transaction, window: Window) -> list[Any]:
+    """By tenant, flow, child, what became of the proposal, and whole seconds to a decision: proposals."""
+    table = commands.table.c
+    waited = case((table.decided_at >= table.created_at, _floor(tx, table.decided_at - table.created_at)))
+    rows = window.select(*_GROUP, func.coalesce(table.decision, table.withdrawal, table.status), waited)
+    return _summed(tx, rows.where(table.run_id == runs.c.id, table.roles.is_not(None)), 5)
+
+
+def denials(tx: Transaction, window: Window) -> list[Any]:
+    """By tenant, flow and child: actions denied at the gate, then commands denied just before they would leave."""
+    at_gate = window.select(*_GROUP).where(
+        audit.table.c.run_id == runs.c.id, literal_column(_DENIAL), audit.table.c.at >= window.since
+    )
+    table = commands.table.c
+    at_dispatch = window.select(*_GROUP).where(
+        table.run_id == runs.c.id,
+        table.status == CommandStatus.WITHDRAWN.value,
+        table.withdrawal == Withdrawal.DENIED.value,
+    )
+    return _summed(tx, at_gate, 3) + _summed(tx, at_dispatch, 3)
+
+
+def stuck_steps(tx: Transaction, window: Window) -> list[Any]:
+    """By tenant, flow, child, and `repeat` or `no_progress`: steps that were stopped."""
+    reason = case((_has_reason("repeat"), "repeat"), (_has_reason("no_progress"), "no_progress"))
+    rows = window.select(*_GROUP, reason).where(
+        steps.c.run_id == runs.c.id, literal_column(_STOPPED), ~steps.c.inherited
+    )
+    return _summed(tx, rows, 4)
+
+
+class JournalSum(NamedTuple):
+    flow: str
+    kind: str
+    name: str
+    inner: str | None  # the identity of a step inside a named one
+    entries: int
+    steps: int
+    failed_calls: int
+    model_calls: int
+    tool_calls: int
+    tokens: int
+    cost: int
+    seconds: float
+
+
+def journal(tx: Transaction, window: Window) -> list[JournalSum]:
+    inner = case((steps.c.step.like("%#%/%"), steps.c.step))
+    failed = steps.c.error.is_not(None)
+    rows = window.select(
+        runs.c.flow,
+        steps.c.kind,
+        steps.c.name,
+        inner,
+        case((steps.c.turn == 0, 1), else_=0),
+        case((failed | (steps.c.part == Part.ATTEMPT.value), steps.c.tool_calls), else_=0),
+        steps.c.model_calls,
+        steps.c.tool_calls,
+        steps.c.input_tokens + steps.c.output_tokens,
+        steps.c.cost,
+        case((steps.c.part.in_([Part.OUTCOME.value, Part.ATTEMPT.value]), steps.c.seconds), else_=0.0),
+    )
+    rows = rows.where(steps.c.run_id == runs.c.id, ~steps.c.inherited, steps.c.kind != Kind.SLEEP.value)
+    return [JournalSum._make((*row[:4], *map(int, row[4:-1]), row[-1])) for row in _summed(tx, rows, 4)]
+
+
+def sends(tx: Transaction, window: Window) -> list[Any]:
+    """By command and status: commands that left, and the seconds from their last send to their outcome."""
+    table = commands.table.c
+    rows = window.select(table.name, table.status, table.settled_at - (table.send_by - table.timeout))
+    return _summed(tx, rows.where(table.run_id == runs.c.id, table.attempt > 0), 2)
