@@ -34,7 +34,7 @@ table = Table(
 
 SALT = "salt"  # a key in `detail`, without which an erased detail could be guessed from its hash
 ERASED = "run.erased"  # the action that accounts for a run's missing details
-UNSEALED = "audit.unsealed"  # in a transaction's memory: this process has written rows since it last sealed
+_RECORDED = "audit.recorded"
 _INSERT = Query(table.insert())
 
 
@@ -51,7 +51,7 @@ def record(
 ) -> None:
     given = {name: value for name, value in details.items() if value not in (None, "")}
     detail = dump(given | {SALT: secrets.token_hex(8)}) if given else None
-    tx.memory[UNSEALED] = True
+    tx.memory[_RECORDED] = True
     tx.run(
         _INSERT,
         tenant=tenant,
@@ -65,6 +65,11 @@ def record(
         detail=detail,
         detail_hash=detail and hash_detail(detail),
     )
+
+
+def has_recorded(tx: Transaction) -> bool:
+    """Whether this process ever has."""
+    return _RECORDED in tx.memory
 
 
 def hash_detail(detail: str) -> str:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import BigInteger, Column, Table, Text, bindparam, select
 
-from handrail._store.audit import UNSEALED, table
+from handrail._store.audit import table
 from handrail._store.schema import metadata, required
 from handrail._store.transaction import Query, Transaction, insert_new
 
@@ -58,11 +58,6 @@ def head(tx: Transaction, tenant: str) -> Head:
 
 def is_behind(tx: Transaction) -> bool:
     return tx.first(_ANY) is not None
-
-
-def has_written(tx: Transaction) -> bool:
-    """Whether this process has recorded anything since it last asked."""
-    return bool(tx.memory.pop(UNSEALED, False))
 
 
 def seal(tx: Transaction) -> int:

@@ -7,35 +7,69 @@ from collections.abc import AsyncIterator
 
 from handrail._core.errors import Unavailable
 from handrail._runtime.runtime import Runtime
-from handrail._store import sealing
-from handrail._workers.sealer import seal_audit
+from handrail._store import audit, outbox, presence
+from handrail._store.transaction import Transaction
+from handrail._workers.notices import close_lanes, deliver_notices
+from handrail._workers.notices_channels import TIMEOUT_SECONDS
+from handrail._workers.sealer import seal_all
 
 log = logging.getLogger("handrail")
 PAUSE_SECONDS = 5.0
+PATIENCE_SECONDS = 5.0  # with the database, when closing
 
 
 @contextlib.asynccontextmanager
 async def tidying(runtime: Runtime) -> AsyncIterator[None]:
-    """Seal what this process writes, now and then and at its end. One that only reads writes nothing."""
+    """Seal and deliver what this process writes, now and then and at its end. One that only reads writes nothing."""
     background = asyncio.create_task(_now_and_then(runtime))
     try:
         yield
     finally:
         background.cancel()
-        await asyncio.wait([background])
-        await _tidy(runtime)
+        try:
+            await asyncio.wait([background])
+            await _last_round(runtime, deliver=not _is_cancelled())
+        finally:
+            await close_lanes(runtime)
+
+
+def _is_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
 
 
 async def _now_and_then(runtime: Runtime) -> None:
     while True:
         await asyncio.sleep(PAUSE_SECONDS)
-        await _tidy(runtime)
+        with contextlib.suppress(Unavailable):
+            await _deliver(runtime)
+            await _seal(runtime)
 
 
-async def _tidy(runtime: Runtime) -> None:
+async def _last_round(runtime: Runtime, *, deliver: bool) -> None:
     try:
-        if await runtime.db.read(sealing.has_written):
-            while await seal_audit(runtime):
-                pass
-    except Unavailable as error:
-        log.warning("The audit is not sealed to its end. %s", error)
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            deliver = await runtime.db.read(_is_unattended, runtime.config.name) and deliver
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(TIMEOUT_SECONDS + 1):
+                while deliver and await _deliver(runtime):
+                    pass
+        await _seal(runtime)
+    except (Unavailable, TimeoutError):
+        log.warning("The database does not answer, so sealing the audit and sending notices are left to a worker.")
+
+
+async def _seal(runtime: Runtime) -> None:
+    if await runtime.db.read(audit.has_recorded):
+        await seal_all(runtime)
+
+
+async def _deliver(runtime: Runtime) -> bool:
+    if not await runtime.db.read(_is_unattended, runtime.config.name):
+        return False
+    return await deliver_notices(runtime, users_only=not runtime.config.notify)
+
+
+def _is_unattended(tx: Transaction, app: str) -> bool:
+    """Whether this process has events that no worker is up to deliver."""
+    return outbox.has_emitted(tx) and not presence.count(tx, app)

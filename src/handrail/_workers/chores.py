@@ -3,7 +3,11 @@
 from collections.abc import Awaitable, Callable
 
 from handrail._runtime.runtime import Runtime
+from handrail._workers.notices import deliver_notices
 from handrail._workers.sealer import seal_audit
 
 # Each does one bounded batch of what is due, is safe on many workers at once, and says whether it did anything.
-CHORES: tuple[Callable[[Runtime], Awaitable[bool]], ...] = (seal_audit,)
+CHORES: tuple[Callable[[Runtime], Awaitable[bool]], ...] = (
+    deliver_notices,
+    seal_audit,
+)

@@ -1,15 +1,26 @@
 """The chore that chains new rows of the audit."""
 
+import sys
+
 from handrail._runtime.runtime import Runtime
 from handrail._store import sealing
 
-BATCHES_A_TURN = 20  # each in a transaction of its own, so that runs commit in between
+BATCHES_A_TURN = 20
 
 
 async def seal_audit(runtime: Runtime) -> bool:
+    return await _seal(runtime, BATCHES_A_TURN)
+
+
+async def seal_all(runtime: Runtime) -> None:
+    await _seal(runtime, sys.maxsize)
+
+
+async def _seal(runtime: Runtime, batches: int) -> bool:
+    """Each batch is a transaction of its own, so that runs commit in between."""
     if not await runtime.db.read(sealing.is_behind):
         return False
-    for _ in range(BATCHES_A_TURN):
+    for _ in range(batches):
         if await runtime.db.write_alone(sealing.seal) < sealing.BATCH:
             break
     return True

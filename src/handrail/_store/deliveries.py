@@ -1,0 +1,147 @@
+"""An event becomes one delivery for each destination, so that each is retried by itself.
+
+URLs hold secrets, so a delivery names its destination by a hash, and the sender finds the URL again.
+"""
+
+from collections.abc import Callable, Collection
+from typing import NamedTuple, TypeAlias
+
+from sqlalchemy import Column, Double, Index, Table, Text, bindparam, func, select
+
+from handrail._core.actors import SYSTEM
+from handrail._core.digests import short_hash
+from handrail._core.values import load
+from handrail._store import commands, users
+from handrail._store.commands import CommandRow
+from handrail._store.outbox import Event
+from handrail._store.outbox import table as events
+from handrail._store.schema import counter, metadata, required
+from handrail._store.transaction import Query, Transaction, insert_new
+
+BATCH = 200
+AppUrls: TypeAlias = Callable[[Event], Collection[str]]
+
+table = Table(
+    "handrail_deliveries",
+    metadata,
+    Column("message_id", Text, primary_key=True),
+    Column("destination", Text, primary_key=True),
+    *map(required, ("app", "tenant", "kind", "command_id")),
+    Column("recipient", Text),  # a user; NULL for the app's own URLs
+    required("created_at", Double),
+    required("due_at", Double),  # while it is being sent, the end of the lease
+    counter("attempts"),
+    Index("handrail_deliveries_due", "app", "due_at"),
+    Index("handrail_deliveries_lane", "app", "destination", "due_at"),
+)
+
+
+class DeliveryRow(NamedTuple):
+    message_id: str
+    destination: str
+    app: str
+    tenant: str
+    kind: str
+    command_id: str
+    recipient: str | None
+    created_at: float
+    due_at: float
+    attempts: int
+
+
+class Taken(NamedTuple):
+    delivery: DeliveryRow
+    command: CommandRow | None
+    url: str | None  # None: the recipient is no longer eligible, or this process lacks that URL of the app
+    now: float
+
+
+_DUE = (table.c.app == bindparam("of")) & (table.c.due_at <= bindparam("now"))
+_ONE = (table.c.message_id == bindparam("message")) & (table.c.destination == bindparam("to"))
+_LANES = Query(select(table.c.destination).where(_DUE).group_by(table.c.destination).order_by(func.min(table.c.due_at)))
+_NEXT = Query(
+    select(table)
+    .where(_DUE, table.c.destination == bindparam("to"))
+    .order_by(table.c.due_at, table.c.message_id)
+    .limit(bindparam("most"))
+    .with_for_update(skip_locked=True)
+)
+_ADD = insert_new(table)
+_UPDATE = Query(table.update().where(_ONE))
+_POSTPONE = Query(table.update().where(_ONE, table.c.attempts == bindparam("attempt")))
+_REMOVE = Query(table.delete().where(_ONE))
+_WAITING = select(events).where(events.c.app == bindparam("of")).order_by(events.c.users_told, events.c.created_at)
+_SOURCES = {False: _WAITING, True: _WAITING.where(events.c.users_told == False)}  # noqa: E712
+_ANY_EVENT = {users_only: Query(query.limit(1)) for users_only, query in _SOURCES.items()}
+_EVENTS = {only: Query(query.limit(BATCH).with_for_update(skip_locked=True)) for only, query in _SOURCES.items()}
+_MARK_EVENT = Query(events.update().where(events.c.id == bindparam("message")))
+_REMOVE_EVENT = Query(events.delete().where(events.c.id == bindparam("message")))
+
+
+def pending(tx: Transaction, app: str, *, users_only: bool) -> tuple[bool, list[str]]:
+    """Whether an event waits, and the destinations for which something is due."""
+    due = [destination for (destination,) in tx.all(_LANES, of=app, now=tx.now)]
+    return tx.first(_ANY_EVENT[users_only], of=app) is not None, due
+
+
+def fan_out(tx: Transaction, app: str, app_urls: AppUrls, *, users_only: bool) -> int:
+    """Address a batch of events. With `users_only` they stay, for a process that knows the app's own URLs."""
+    directory = _Directory(tx)
+    found = tx.all(_EVENTS[users_only], of=app)
+    for message_id, _, tenant, kind, command_id, created_at, users_told in found:
+        command = commands.get(tx, command_id)
+        urls: dict[str, str | None] = {} if users_told else {**directory.approver_urls(kind, command)}
+        for url, recipient in (urls | dict.fromkeys(app_urls(Event(kind)))).items():
+            row = DeliveryRow(
+                message_id, short_hash(url), app, tenant, kind, command_id, recipient, created_at, tx.now, 0
+            )
+            tx.run(_ADD, **row._asdict())
+        if users_only:
+            tx.run(_MARK_EVENT, message=message_id, users_told=True)
+        else:
+            tx.run(_REMOVE_EVENT, message=message_id)
+    return len(found)
+
+
+def take(tx: Transaction, app: str, destination: str, app_urls: AppUrls, most: int, lease: float) -> list[Taken]:
+    """Lease what is due for one destination. The attempt is counted now, in case it kills the sender."""
+    directory, taken = _Directory(tx), []
+    for row in map(DeliveryRow._make, tx.all(_NEXT, of=app, now=tx.now, to=destination, most=most)):
+        tx.run(_UPDATE, message=row.message_id, to=destination, due_at=tx.now + lease, attempts=row.attempts + 1)
+        command = commands.get(tx, row.command_id)
+        urls = directory.approver_urls(row.kind, command) if row.recipient else app_urls(Event(row.kind))
+        url = next((url for url in urls if short_hash(url) == destination), None)
+        taken.append(Taken(row._replace(attempts=row.attempts + 1), command, url, tx.now))
+    return taken
+
+
+def finish(tx: Transaction, row: DeliveryRow) -> bool:
+    return bool(tx.run(_REMOVE, message=row.message_id, to=row.destination))
+
+
+def postpone(tx: Transaction, row: DeliveryRow, seconds: float) -> None:
+    tx.run(_POSTPONE, message=row.message_id, to=row.destination, attempt=row.attempts, due_at=tx.now + seconds)
+
+
+def abandon(tx: Transaction, row: DeliveryRow, command: CommandRow, shown: str, reason: str) -> None:
+    if finish(tx, row):
+        facts = {"notice": row.kind, "message_id": row.message_id, "to": shown, "user": row.recipient}
+        commands.note(tx, command, SYSTEM, "notice.abandoned", **facts, attempts=row.attempts, reason=reason)
+
+
+class _Directory:
+    """Reads each tenant's users once."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self._tx = tx
+        self._reachable: dict[str, list[users.UserRow]] = {}
+
+    def approver_urls(self, kind: str, command: CommandRow | None) -> dict[str, str]:
+        """The URLs of those who may approve the command, each with its user's name."""
+        if command is None or command.roles is None or not kind.startswith("approval."):
+            return {}
+        if command.tenant not in self._reachable:
+            self._reachable[command.tenant] = [user for user in users.listed(self._tx, command.tenant) if user.notify]
+        needed, barred = set(load(command.roles)), {command.requester, *(load(command.editors) or ())}
+        eligible = (u for u in self._reachable[command.tenant] if needed <= u.roles and u.name not in barred)
+        return {url: user.name for user in eligible for url in user.notify}
