@@ -3,6 +3,7 @@
 from handrail._core.actors import Actor, Right
 from handrail._core.errors import Invalid, NotFound
 from handrail._core.names import DEFAULT_TENANT, clean_text
+from handrail._core.values import load
 from handrail._runtime.runtime import Runtime
 from handrail._store import commands, runs
 from handrail._store.commands import CommandRow
@@ -39,7 +40,8 @@ class Desk:
             raise NotFound(
                 f"There is no command or approval {command_id!r:.100}. `handrail status` lists those that wait."
             )
-        self._actor.require(*any_of)
+        if not (Right.APPROVE in any_of and self._actor.is_asked(load(command.roles) or ())):
+            self._actor.require(*any_of)
         return command
 
     def _named(self) -> Actor:
