@@ -25,6 +25,7 @@ from handrail._core.rules import Action, Allow, Approval, Deny
 from handrail._core.stops import Stop
 from handrail._core.usage import Usage
 from handrail._operations.operator import Operator
+from handrail._patterns.results import Outcome, ToolResult
 from handrail._patterns.run import Run
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "HandrailError",
     "InvalidOutput",
     "Operator",
+    "Outcome",
     "Overloaded",
     "Price",
     "Rejected",
@@ -53,6 +55,7 @@ __all__ = [
     "StepFailed",
     "StepStopped",
     "Stop",
+    "ToolResult",
     "Transient",
     "Usage",
 ]

@@ -82,6 +82,7 @@ class Withdrawal(StrEnum):
     STALE = "stale"  # its precondition no longer holds
     EDITED = "edited"
     RUN_ENDED = "run_ended"
+    DROPPED = "dropped"  # its branch was cancelled
     SUPERSEDED = "superseded"  # an earlier command under its key turned out to have succeeded
 
 

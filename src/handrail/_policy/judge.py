@@ -1,7 +1,9 @@
 """Combines a tool's own demands with the app's rules. The strictest wins, and whatever breaks denies."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from handrail._core.digests import short_hash
@@ -11,6 +13,21 @@ from handrail._core.rules import Action, Allow, Approval, Deny, Rule, Verdict
 from handrail._core.tools import Command, Tool
 
 _MODEL_DEFAULT = Approval(reason="a model proposed it")
+
+
+class _Undecided(BaseException):
+    """A rule looked at the arguments of a call that has none yet."""
+
+
+class _Unwritten(Mapping[str, Any]):
+    def __getitem__(self, name: str) -> Any:
+        raise _Undecided
+
+    def __iter__(self) -> Iterator[str]:
+        raise _Undecided
+
+    def __len__(self) -> int:
+        raise _Undecided
 
 
 class Policy:
@@ -39,6 +56,14 @@ class Policy:
             roles=tuple(sorted({approval.role for approval in approvals})),
             expires=min(approval.expires for approval in approvals).total_seconds(),
         )
+
+    def forbids(self, tool: Tool[..., Any], action: Action) -> bool:
+        """Whether it is denied whatever its arguments, so that a model need not be shown it."""
+        for rule in self._rules:
+            with contextlib.suppress(_Undecided, Exception):  # `judge` will hear that rule when there is a call
+                if isinstance(rule(replace(action, arguments=_Unwritten())), Deny):
+                    return True
+        return tool.role is not None and tool.role not in action.roles
 
     def _opinions(self, tool: Tool[..., Any], action: Action) -> Iterator[Allow | Deny | Approval]:
         if tool.role is not None and tool.role not in action.roles:

@@ -113,7 +113,8 @@ def _failure(gate: Gate, error: BaseException) -> Stop:
     step = gate.claim.last_step
     if isinstance(error, StepError):
         step = gate.steps.get(error.origin or "", step)
-        return stop_at(step, error.reason, clean_text(f"Failed in {step.place}: {error}" if step else str(error)))
+        message = f"Failed in {step.place}: {error}" if step and error.origin else str(error)
+        return stop_at(step, error.reason, clean_text(message))
     cause = str(error) if isinstance(error, HandrailError) else f"{type(error).__name__}: {error}"
     return stop_at(
         step, "error", clean_text(f"The flow's code failed{f' after {step.place}' if step else ''}: {cause}")

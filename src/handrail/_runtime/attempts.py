@@ -57,15 +57,15 @@ class Attempted(Work):
         attempt = await self.prepare(claim, step)
         if not isinstance(attempt, Attempt):
             return attempt and await claim.record(step, attempt)
-        if claim.halt is not None:  # a sibling braked while this one was reserving
+        if halt := claim.halt or step.branch.halt:  # it came while this one was reserving
             await claim.commit(step, None, attempt.hold)
-            raise claim.halt
+            raise halt
         step.started_at, began = claim.now(), time.monotonic()
         tried, answered = await self._try(claim, step, attempt)
         entry = tried.entry._replace(seconds=time.monotonic() - began)
         braked = claim.brake(tried.brake[0], step, tried.brake[1]) if tried.brake else None
         await claim.commit(step, entry, attempt.hold, braked.stop if braked and not claim.braking else None)
-        if not answered or claim.pulse.controls.breakers:
+        if (not answered or claim.pulse.controls.breakers) and not step.branch.dropped:
             await claim.guarded(health.report(claim.runtime, claim.pulse, attempt.dependencies, answered=answered))
         if braked is not None:
             raise braked
@@ -78,11 +78,14 @@ class Attempted(Work):
         details = attempt.details or {}
         held = attempt.hold.usage if attempt.hold else Usage()
         try:
-            async with asyncio.timeout(min(own, left)):
-                return await attempt.call(min(own, left) + 1), True
+            async with asyncio.timeout(min(own, left)) as timer:
+                with step.branch.interruptible(timer):
+                    return await attempt.call(min(own, left) + 1), True
         except CallFailed as failed:
             failure = failed.failure
         except TimeoutError:
+            if dropped := step.branch.halt:
+                return Tried(step.entry(Part.ATTEMPT, usage=held, message=str(dropped), **details)), True
             failure = Failure(FailureKind.TRANSIENT, f"it gave no answer in {min(own, left):.3g} s", billable=True)
             if left < own:
                 return Tried(
@@ -132,7 +135,7 @@ async def pause_until(claim: Claim, step: Step, until: float, why: str) -> bool:
     if seconds > min(claim.runtime.config.longest_pause, claim.time_left()[0]):
         message = f"In {step.place}, it waits until {instant(until):%Y-%m-%d %H:%M:%S} UTC ({why})"
         raise Parked(Wait(Status.WAITING, why, message, until))
-    await asyncio.sleep(seconds)
+    await step.branch.sleep(seconds)
     return True
 
 

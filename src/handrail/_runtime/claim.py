@@ -93,6 +93,8 @@ class Claim:
     def check_going(self, step: Step | None) -> None:
         if self.halt is not None:
             raise self.halt
+        if step is not None and (dropped := step.branch.halt):
+            raise dropped
         left, limit = self.time_left()
         if left <= 0:
             raise self.brake(limit, step)

@@ -14,7 +14,7 @@ from handrail._core.tools import Command, Read, Tool, entrance
 from handrail._runtime.branches import Branch
 from handrail._runtime.claim import Claim, stop_at
 from handrail._runtime.halts import Aborted, Halt, Parked, Suspended
-from handrail._runtime.judging import judge
+from handrail._runtime.judging import action_of, judge
 from handrail._runtime.proposing import CommandWork
 from handrail._runtime.reads import ReadWork
 from handrail._runtime.replay import divergence
@@ -137,6 +137,11 @@ class Gate:
             raise
         finally:
             outer.join(inner)
+
+    async def forbids(self, tool: Tool[..., Any]) -> bool:
+        """Whether policy denies a model this tool whatever the arguments."""
+        claim = self.claim
+        return claim.runtime.policy.forbids(tool, action_of(tool, {}, "model", claim.run, await claim.requester()))
 
     async def verdict(self, tool: Tool[..., Any], values: dict[str, Any], proposed_by: Proposer) -> Verdict:
         claim = self.claim

@@ -19,7 +19,20 @@ def judge(
     origin: RunRow | CommandRow,
     requester: UserRow | None,
 ) -> Verdict:
-    action = Action(
+    verdict = policy.judge(tool, action_of(tool, values, proposed_by, origin, requester))
+    if requester is not None and requester.removed:
+        return Verdict("deny", verdict.version, f"its requester, {requester.name}, has been removed")
+    return verdict
+
+
+def action_of(
+    tool: Tool[..., Any],
+    values: dict[str, Any],
+    proposed_by: Proposer | str,
+    origin: RunRow | CommandRow,
+    requester: UserRow | None,
+) -> Action:
+    return Action(
         tool=tool.name,
         kind=tool.kind,
         risk=tool.risk,
@@ -31,7 +44,3 @@ def judge(
         tenant=origin.tenant,
         environment=origin.environment,
     )
-    verdict = policy.judge(tool, action)
-    if requester is not None and requester.removed:
-        return Verdict("deny", verdict.version, f"its requester, {requester.name}, has been removed")
-    return verdict

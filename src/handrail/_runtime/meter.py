@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from handrail._core.budget import Budget, before_brake, exceeded
-from handrail._core.entries import Entry
+from handrail._core.entries import Entry, Kind
 from handrail._core.tools import Tool
 from handrail._core.usage import NOTHING, Usage
 from handrail._store import holds
@@ -94,6 +94,12 @@ class Meter:
         self._by_risk[tool.risk] += 1
         if not recorded and budget.tool_calls is not None and self._by_risk[tool.risk] > budget.tool_calls:
             raise self._claim.brake("tool_calls", step, f"for tools of {tool.risk} risk")
+
+    def count_skipped(self, entries: list[Entry]) -> None:
+        """The calls of a dropped branch, which a replay does not come past."""
+        tools = self._claim.runtime.registry.tools
+        calls = {e.step: e.name for e in entries if e.kind in (Kind.READ, Kind.COMMAND) and not e.inherited}
+        self._by_risk.update(tools[name].risk for name in calls.values() if name in tools)
 
     async def _next_release(self) -> None:
         self._released = self._released or asyncio.Event()

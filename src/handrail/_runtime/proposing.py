@@ -86,7 +86,7 @@ class CommandWork(Work):
                 erased = StepFailed(f"{self.name} was done as {command.id}, whose result is erased.", reason="erased")
                 return await claim.record(step, step.failure(erased, **details))
             return await claim.record(step, step.entry(Part.OUTCOME, command.result, **details))
-        if command.withdrawal in (Withdrawal.RUN_ENDED, Withdrawal.SUPERSEDED):
+        if command.withdrawal in (Withdrawal.RUN_ENDED, Withdrawal.DROPPED, Withdrawal.SUPERSEDED):
             return None  # the key's last holder is gone through no fault of this step
         if command.status == CommandStatus.DECLINED:
             return await claim.record(
