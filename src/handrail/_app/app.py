@@ -25,6 +25,8 @@ from handrail._patterns.ask import listed
 from handrail._patterns.run import Run
 from handrail._runtime.config import Config
 from handrail._runtime.runtime import Runtime
+from handrail._workers.alongside import tidying
+from handrail._workers.notices_channels import check_urls
 from handrail._workers.worker import DEFAULT_CONCURRENCY, Worker
 
 if TYPE_CHECKING:
@@ -81,6 +83,7 @@ class App:
         self._opened: tuple[Runtime, AsyncExitStack] | None = None
         self._opening: asyncio.Lock | None = None
         self._users = 0
+        self._checks_urls = True  # off for verbs such as `switch`, which must be quick and work whatever is misset
         self.read = ReadDecorator(self._registry)
         self.command = CommandDecorator(self._registry)
         self.flow = FlowDecorator(self._registry)
@@ -174,7 +177,10 @@ class App:
                 await opened[1].aclose()
 
     async def _open(self) -> tuple[Runtime, AsyncExitStack]:
-        runtime = Runtime(resolved(self._config), self._registry, Run)
+        config = resolved(self._config)
+        if self._checks_urls:
+            check_urls(config.notify)
+        runtime = Runtime(config, self._registry, Run)
         async with AsyncExitStack() as stack:
             if self._lifespan is not None:
                 runtime.deps = await stack.enter_async_context(self._lifespan())
@@ -182,4 +188,5 @@ class App:
                 await stack.enter_async_context(attachment())
             await runtime.open()
             stack.push_async_callback(runtime.close)
+            await stack.enter_async_context(tidying(runtime))
             return runtime, stack.pop_all()

@@ -1,6 +1,7 @@
 """Fills in an app's settings from the environment, when it is opened."""
 
 import os
+import re
 from dataclasses import replace
 
 from handrail._core.errors import Invalid
@@ -20,8 +21,15 @@ def resolved(given: Config) -> Config:
         models=given.models or ((model,) if model else ()),
         environment=check_name(environment, "The environment's name"),
         notify=given.notify or tuple(os.environ.get("HANDRAIL_NOTIFY", "").split()),
+        url=_console(given.url or os.environ.get("HANDRAIL_URL", "").strip()),
         lease=_lease(os.environ.get("HANDRAIL_LEASE_SECONDS") or str(given.lease)),
     )
+
+
+def _console(url: str) -> str | None:
+    if url and not re.fullmatch(r"https?://[^\s/?#@]+[^\s?#]*", url, re.IGNORECASE):
+        raise Invalid(f"HANDRAIL_URL must be the console's address, as in https://handrail.example.com, not {url!r}.")
+    return url.rstrip("/") or None
 
 
 def _lease(text: str) -> float:

@@ -2,28 +2,52 @@
 
 import asyncio
 import getpass
-import importlib
-import sys
+import os
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import TypeVar
 
 from handrail._app.app import App
-from handrail._core.errors import HandrailError, Invalid
+from handrail._app.settings import resolved
+from handrail._cli import output
+from handrail._cli.importing import import_app
+from handrail._core.errors import Invalid, NotFound
+from handrail._demo.world import World, sqlite_file
 from handrail._operations.operator import Operator
 
 R = TypeVar("R")
+DEMO = "demo"
+
+
+class NoDatabase(NotFound):
+    pass
 
 
 def load_app(spec: str | None, db: str | None, *, required: bool = True) -> App:
     """Verbs that need no definitions work on the database alone."""
-    if spec is None and required:
-        raise Invalid("Name your app with --app or HANDRAIL_APP, as in --app flows.py. `handrail init` writes one.")
-    app = App("handrail") if spec is None else _import_app(spec)
+    app = _demo_app() if spec == DEMO else import_app(spec) if spec else App("handrail")
+    app._checks_urls = required
     if db is not None:
+        if not db.strip():
+            raise Invalid("--db is empty. Give a file's path or a postgresql:// URL.")
         app._config = replace(app._config, db=db)
-    return app
+    if spec or not required:
+        return app
+    if not World.beside(location(app)).folder.is_dir():
+        raise Invalid("Name your app with --app or HANDRAIL_APP, as in --app flows.py. `handrail init` writes one.")
+    output.note("No app is named, so the demo's is used. Name your own with --app or HANDRAIL_APP.")
+    return load_app(DEMO, db)
+
+
+def location(app: App) -> str:
+    return resolved(app._config).db
+
+
+def require_database(app: App) -> None:
+    """Opening would create it, and a mistyped path would then pass for a quiet system."""
+    file = sqlite_file(location(app))
+    if file is not None and not file.exists():
+        raise NoDatabase(f"There is no database {file}. Check --db or HANDRAIL_DB, or start with `handrail demo`.")
 
 
 def within(app: App, action: Callable[[], Awaitable[R]]) -> R:
@@ -42,9 +66,42 @@ def operate(
     action: Callable[[Operator], Awaitable[R]],
     *,
     required: bool = False,
+    existing: bool = False,
 ) -> R:
+    """`required`: it needs the app's definitions. `existing`: it must not create the database."""
     app = load_app(spec, db, required=required)
+    if existing:
+        require_database(app)
     return within(app, lambda: action(app.operator(who(user), tenant=tenant)))
+
+
+def look(spec: str | None, db: str | None, tenant: str | None, action: Callable[[Operator], Awaitable[R]]) -> R:
+    return steer(spec, db, None, tenant, action, existing=True)
+
+
+def steer(
+    spec: str | None,
+    db: str | None,
+    user: str | None,
+    tenant: str | None,
+    action: Callable[[Operator], Awaitable[R]],
+    *,
+    existing: bool = True,
+) -> R:
+    """For what needs only the app's database. Its lifespan stays shut, so a switch works while a service is down."""
+    app = load_app(spec, db, required=False)
+    return operate(None, location(app), user, tenant, action, existing=existing)
+
+
+def listing(
+    spec: str | None, db: str | None, tenant: str | None, action: Callable[[Operator], Awaitable[list[R]]]
+) -> list[R]:
+    """Before there is a database, a list is empty, and says why."""
+    try:
+        return look(spec, db, tenant, action)
+    except NoDatabase as absent:
+        output.note(str(absent))
+        return []
 
 
 def who(user: str | None) -> str | None:
@@ -54,23 +111,9 @@ def who(user: str | None) -> str | None:
         return None
 
 
-def _import_app(spec: str) -> App:
-    source, _, attribute = (
-        spec.rpartition(":") if spec.rpartition(":")[2].isidentifier() and ":" in spec else (spec, "", "")
-    )
-    file = Path(source)
-    if file.suffix == ".py" and not file.is_file():
-        raise Invalid(f"There is no file {source}. Check --app or HANDRAIL_APP.")
-    sys.path.insert(0, str(file.parent.absolute() if file.suffix == ".py" else Path.cwd()))
-    try:
-        module = importlib.import_module(file.stem if file.suffix == ".py" else source)
-    except HandrailError:
-        raise
-    except Exception as error:
-        raise Invalid(
-            f"{source} cannot be loaded: {type(error).__name__}: {error}. Run it with Python to see where."
-        ) from error
-    found = {id(v): v for name, v in vars(module).items() if isinstance(v, App) and attribute in ("", name)}
-    if len(found) != 1:
-        raise Invalid(f"{spec} must name exactly one App, and names {len(found)}. Write it as {source}:NAME.")
-    return found.popitem()[1]
+def _demo_app() -> App:
+    from handrail._demo.app import app
+    from handrail._demo.standin import STAND_IN
+
+    app._config = replace(app._config, db="", models=(os.environ.get("HANDRAIL_MODEL") or STAND_IN,))
+    return app

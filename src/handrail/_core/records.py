@@ -81,6 +81,7 @@ class RunInfo(Generic[R]):
     created_at: datetime
     ended_at: datetime | None
     working_seconds: float
+    erased: bool = False  # its inputs, result and other payloads
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -12,6 +12,7 @@ from handrail._operations.desk import LOOK, Desk
 from handrail._store import controls, switches, tokens, users
 from handrail._store.transaction import Transaction
 from handrail._store.users import UserRow
+from handrail._workers.notices_channels import check_urls
 
 
 class Governing(Desk):
@@ -59,7 +60,7 @@ class Governing(Desk):
         self._check_directory()
         if isinstance(roles, str) or isinstance(notify, str):
             raise Invalid("roles and notify are lists.")
-        given = UserRow(self._tenant, folded(name, "A user's name"), _roles(roles), tuple(notify))
+        given = UserRow(self._tenant, folded(name, "A user's name"), _roles(roles), check_urls(notify))
 
         def add(tx: Transaction) -> UserRow:
             controls.change(tx)

@@ -60,6 +60,7 @@ def run_info(run: RunRow, asked: Iterable[CommandRow] = ()) -> RunInfo[Any]:
         created_at=instant(run.created_at),
         ended_at=instant(run.ended_at),
         working_seconds=run.worked,
+        erased=bool(run.erased),
     )
 
 

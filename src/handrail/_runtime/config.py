@@ -24,6 +24,7 @@ class Config:
     policy_version: str | None = None
     concurrency: Mapping[str, int] = field(default_factory=dict)  # by dependency, such as tool:refund
     notify: tuple[str, ...] = ()
+    url: str | None = None  # of the console, for links in notices
     lease: float = 15.0
     longest_pause: float = 5.0  # a sleep or a back-off that is longer parks the run
 

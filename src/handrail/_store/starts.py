@@ -8,7 +8,7 @@ from handrail._core.entries import EFFECTS, Entry, Kind, Part, inheritance
 from handrail._core.errors import Refused
 from handrail._core.instants import earliest
 from handrail._core.lifecycle import WITHOUT_EFFECT, Status
-from handrail._store import audit, commands, journal, runs
+from handrail._store import audit, commands, journal, pruned, runs
 from handrail._store.runs import Fence, RunRow
 from handrail._store.schema import runs as table
 from handrail._store.transaction import Transaction, insert_new
@@ -41,6 +41,7 @@ def start(tx: Transaction, draft: RunRow, actor: Actor, lease: Lease | None = No
     columns = {name: value for name, value in zip(run._fields, run, strict=True) if name in _SET_AT_START}
     if not tx.run(_INSERT, **columns):
         return Started(_same_start(tx, run), new=False)
+    pruned.check_key(tx, run)
     tx.made_due |= lease is None
     action = "run.retried" if run.retry_of else "run.requested"
     audit.record(tx, run.tenant, actor, action, run_id=run.id, subject=run.flow, retry_of=run.retry_of)
@@ -53,7 +54,7 @@ _SET_AT_START = frozenset(RunRow._fields[: RunRow._fields.index("owner") + 1]) |
 def _same_start(tx: Transaction, run: RunRow) -> RunRow:
     first = runs.by_key(tx, run.app, run.tenant, run.key or "")
     if first is None:
-        raise Refused(f"The run with the key {run.key!r} was pruned just now. Start it again.")
+        raise Refused(f"The run with the key {run.key!r} was pruned just now. To do the work again, use another key.")
     if first.flow != run.flow or first.inputs_digest != run.inputs_digest:
         other = f"the flow {first.flow}" if first.flow != run.flow else "other inputs"
         raise Refused(f"The key {run.key!r} belongs to {first.id}, which has {other}. Use another key.")
@@ -62,6 +63,8 @@ def _same_start(tx: Transaction, run: RunRow) -> RunRow:
 
 def retry(tx: Transaction, draft: RunRow, actor: Actor, *, fresh: bool) -> Started:
     """Continue the ended run `draft.retry_of` as a new one. A run has one retry, however often it is asked for."""
+    if (old := runs.lock(tx, draft.retry_of or "")) is None or old.erased:
+        raise Refused(f"{draft.retry_of} has been pruned or erased, so it cannot be continued.")
     started = start(tx, draft, actor)
     if started.new and draft.retry_of:
         journal.insert(tx, draft.id, inherited_entries(tx, draft.retry_of, fresh=fresh))
