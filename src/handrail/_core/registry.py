@@ -9,6 +9,7 @@ from handrail._core.budget import Budget, capped
 from handrail._core.errors import Invalid, NotFound
 from handrail._core.flows import Flow
 from handrail._core.parameters import Hook
+from handrail._core.relays import relay
 from handrail._core.rules import Rule
 from handrail._core.tools import Command, Tool
 
@@ -30,6 +31,8 @@ class Registry:
         if tool.name in self.tools:
             raise Invalid(f"There are two tools named {tool.name}. Give one another name=.")
         self.tools[tool.name] = tool
+        flow = relay(tool)
+        self.flows[flow.name, flow.version] = flow  # never current, so it is not among the app's own flows
 
     def add_rule(self, rule: Rule) -> None:
         if inspect.iscoroutinefunction(rule) or len(inspect.signature(rule).parameters) != 1:

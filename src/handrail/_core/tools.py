@@ -16,7 +16,7 @@ from handrail._core.bounds import check_count, check_seconds
 from handrail._core.errors import HandrailError, Invalid
 from handrail._core.names import check_name, clean_text, folded
 from handrail._core.parameters import Arguments, Hook, Parameters, Signature, check_known, takes_call
-from handrail._core.rules import Approval, Risk
+from handrail._core.rules import Approval, Proposer, Risk
 from handrail._core.switches import COMMANDS
 from handrail._core.values import Codec
 
@@ -30,7 +30,7 @@ MASK = "•••"
 
 
 class Entrance(Protocol):
-    async def call(self, tool: Tool[..., Any], arguments: Arguments) -> Any: ...
+    async def call(self, tool: Tool[..., Any], arguments: Arguments, proposed_by: Proposer = "code") -> Any: ...
 
 
 # The way to the gate for the flow code that is running now. None outside a run, and inside a step.

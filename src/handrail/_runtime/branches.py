@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from handrail._core.call import Evidence
 from handrail._core.lifecycle import Status
 from handrail._core.parameters import Arguments
+from handrail._core.rules import Proposer
 from handrail._core.tools import Tool, entrance
 from handrail._runtime.halts import Parked
 from handrail._store.endings import Wait
@@ -116,5 +117,5 @@ class Branch:
             raise self.parked
         return result
 
-    async def call(self, tool: Tool[..., Any], arguments: Arguments) -> Any:
-        return await self.gate.call(tool, arguments)
+    async def call(self, tool: Tool[..., Any], arguments: Arguments, proposed_by: Proposer = "code") -> Any:
+        return await self.gate.call(tool, arguments, proposed_by)
