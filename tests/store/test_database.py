@@ -1,0 +1,110 @@
+"""The store on its own: formats, shared commits and fences."""
+
+import asyncio
+import threading
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from handrail import App, HandrailError, Run
+from handrail._core.errors import Refused
+from handrail._store import claims, journal
+from handrail._store.database import Database
+from handrail._store.runs import Fence, LeaseLost
+from handrail._store.schema import metadata
+from handrail._store.starts import Lease
+from handrail._store.upgrade import VERSION_TABLE
+from tests.support.flows import skip_time, sql
+
+
+async def test_the_migrations_give_the_schema_that_the_code_declares(db):
+    def differences(tx):
+        return compare_metadata(
+            MigrationContext.configure(tx.connection, opts={"version_table": VERSION_TABLE}), metadata
+        )
+
+    async with App("t", db=db) as app:
+        assert await app._runtime.db.read(differences) == []
+
+
+async def test_a_database_from_a_newer_handrail_is_refused(db):
+    async with App("t", db=db) as app:
+        await sql(app, f"UPDATE {VERSION_TABLE} SET version_num = '99'")
+    with pytest.raises(HandrailError, match="format 99, from a newer Handrail"):
+        await App("t", db=db).__aenter__()
+
+
+async def test_commits_are_fully_durable(db):
+    setting = "SHOW synchronous_commit" if db.startswith("postgresql") else "PRAGMA synchronous"
+    async with App("t", db=db) as app:
+        assert await app._runtime.db.write(lambda tx: tx.sql(setting).fetchone()[0]) in ("on", 2)
+
+
+async def test_in_a_shared_commit_one_writers_failure_leaves_no_trace_and_spares_the_others(db):
+    def write(tx, number):
+        tx.writes += 1
+        tx.sql(f"INSERT INTO numbers VALUES ({number})")
+        if number == 2:
+            raise Refused("no")
+        if number == 4:
+            tx.sql("SELECT * FROM missing")
+
+    async with App("t", db=db) as app:
+        await sql(app, "CREATE TABLE numbers (n integer)")
+        store = app._runtime.db
+        outcomes = await asyncio.gather(*(store.write_shared(write, n) for n in range(6)), return_exceptions=True)
+        stored = await store.read(lambda tx: tx.sql("SELECT n FROM numbers ORDER BY n").fetchall())
+    assert [isinstance(outcome, HandrailError) for outcome in outcomes] == [False, False, True, False, True, False]
+    assert stored == [(0,), (1,), (3,), (5,)]
+
+
+async def test_a_lease_keeps_others_out_until_it_lapses_and_then_fences_its_owner(db):
+    app = App("t", db=db)
+
+    @app.flow
+    async def job(run: Run) -> None: ...
+
+    async with app:
+        run_id, store = (await app.start(job())).id, app._runtime.db
+        first = await store.write(claims.claim, run_id, Lease("a", 100))
+        assert await store.write(claims.claim, run_id, Lease("b", 100)) is None
+        skip_time(app, 101)
+        second = await store.write(claims.claim, run_id, Lease("b", 100))
+        await store.write(journal.append, Fence(run_id, second.run.epoch), None, journal.Progress(0.0))
+        with pytest.raises(LeaseLost):
+            await store.write(journal.append, Fence(run_id, first.run.epoch), None, journal.Progress(0.0))
+
+
+async def test_a_deadlock_retries_the_transaction(postgres_db):
+    both, attempts = threading.Barrier(2), []
+
+    def cross(tx, first, second):
+        attempts.append(first)
+        tx.lock(first)
+        if len(attempts) <= 2:
+            both.wait(60)
+        tx.lock(second)
+        return first
+
+    async with App("t", db=postgres_db) as app:
+        store = app._runtime.db
+        assert await asyncio.gather(store.write(cross, "a", "b"), store.write(cross, "b", "a")) == ["a", "b"]
+    assert len(attempts) == 3
+
+
+@pytest.mark.parametrize(
+    ("location", "complaint"),
+    [
+        ("mysql://localhost/x", "cannot use a mysql://"),
+        (":memory:", "outlasts the process"),
+        ("{folder}/no/such/x.db", "does not exist"),
+        ("{folder}/notes.txt", "not a database"),
+        ("postgresql://me:hunter2@/x?host={folder}", "cannot be used"),
+    ],
+)
+async def test_a_wrong_location_is_refused_in_a_sentence_without_the_password(tmp_path, location, complaint):
+    (tmp_path / "notes.txt").write_text("These are not the tables that you are looking for.\n" * 20)
+    with pytest.raises(HandrailError, match=complaint) as raised:
+        await Database(location.format(folder=tmp_path)).open()
+    assert "hunter2" not in str(raised.value)
