@@ -1,7 +1,10 @@
 """Puts the verbs together, and turns errors into a sentence and an exit status."""
 
 import importlib
+import io
 import sys
+from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
@@ -29,6 +32,22 @@ MODULES = (
 )
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"handrail {version('handrail')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def build() -> typer.Typer:
     cli = typer.Typer(
         help="A durable control plane for LLM agents. Start with `handrail demo`.",
@@ -36,14 +55,24 @@ def build() -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
+    cli.callback()(_root)
     for name in MODULES:
         cli.add_typer(importlib.import_module(f"handrail._cli.{name}").verbs)
     return cli
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that lacks a character
     try:
-        build()(prog_name="handrail")
+        build()(arguments, prog_name="handrail")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except HandrailError as error:
         output.complain(str(error))
         sys.exit(2 if isinstance(error, Invalid) else 1)
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        output.complain(f"{type(error).__name__}: {error}\nTo see where, run it again with PYTHONDEVMODE=1.")
+        sys.exit(1)

@@ -1,3 +1,185 @@
+"""What needs attention, which runs there are, and what one of them did."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Annotated
+
 import typer
 
+from handrail._cli import drawing, output
+from handrail._cli.hints import Hints
+from handrail._cli.loading import listing, look
+from handrail._cli.options import AppOption, DbOption, JsonOption, RunArgument, TenantOption
+from handrail._cli.output import compact, line, plain, say
+from handrail._cli.parsing import moment
+from handrail._core.records import CommandInfo, StepInfo, Timeline
+from handrail._operations.auditing import AuditEntry
+from handrail._operations.desk import MAX_LISTED
+from handrail._operations.operator import Operator
+
 verbs = typer.Typer()
+
+_SAID_ABOVE = ("consequence", "digest", "key", "arguments", "roles", "expires_at", "proposed_by")
+
+
+@verbs.command()
+def status(
+    tenant: TenantOption = None, spec: AppOption = None, db: DbOption = None, as_json: JsonOption = False
+) -> None:
+    """What needs a person, each with the command that deals with it."""
+    items = look(spec, db, tenant, lambda operator: operator.status())
+    if as_json:
+        output.as_json(items)
+        return
+    for item in items:
+        colour = "red" if item.kind in ("unknown", "contradiction") else "yellow"
+        scope = f"[{item.tenant}] " if item.tenant not in (None, "default") else ""
+        say(plain(f"{item.kind:<9} ", colour) + line(scope + item.message))
+        say(line(f"{'':<9} {Hints(spec, db).adapted(item.action)}", "cyan"))
+    if not items:
+        say("Nothing needs a person.")
+
+
+@verbs.command()
+def runs(
+    status: Annotated[str | None, typer.Option(help="Such as failed or approval_required.")] = None,
+    flow: Annotated[str | None, typer.Option(help="Of this flow.")] = None,
+    user: Annotated[str | None, typer.Option(help="Requested by this user.")] = None,
+    tool: Annotated[str | None, typer.Option(help="That called this read or command.")] = None,
+    model: Annotated[str | None, typer.Option(help="That asked this model.")] = None,
+    evidence: Annotated[str | None, typer.Option(help="That rest on this piece of evidence.")] = None,
+    since: Annotated[str | None, typer.Option(help="A date, a time (UTC by default), or a span such as 2h.")] = None,
+    until: Annotated[str | None, typer.Option(help="Like --since.")] = None,
+    after: Annotated[str | None, typer.Option(help="The last id of the page before.")] = None,
+    limit: Annotated[int, typer.Option(help=f"At most {MAX_LISTED}.")] = 50,
+    tenant: TenantOption = None,
+    spec: AppOption = None,
+    db: DbOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List runs, the newest first."""
+    start, end = moment(since, "--since"), moment(until, "--until")
+    wanted = status and status.strip().lower().replace("-", "_")
+    found = listing(
+        spec,
+        db,
+        tenant,
+        lambda operator: operator.runs(
+            status=wanted,
+            flow=flow,
+            user=user,
+            tool=tool,
+            model=model,
+            evidence=evidence,
+            since=start,
+            until=end,
+            after=after,
+            limit=limit,
+        ),
+    )
+    if as_json:
+        output.as_json(found)
+    elif found:
+        rows = [
+            (r.id, r.flow, drawing.status(r.status), f"{r.created_at:%m-%d %H:%M}", drawing.money(r.usage.cost))
+            for r in found
+        ]
+        output.table(("id", "flow", "status", "began (UTC)", "cost"), rows, right=("cost",))
+        if len(found) == limit:
+            output.note(f"For older runs, add --after {found[-1].id}")
+    else:
+        say("No runs.")
+
+
+@verbs.command()
+def show(
+    run_id: RunArgument,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Add arguments, results and tracebacks.")] = False,
+    tenant: TenantOption = None,
+    spec: AppOption = None,
+    db: DbOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """A run's timeline, and each command from its proposal to its outcome."""
+
+    async def gather(operator: Operator) -> tuple[Timeline, list[AuditEntry]]:
+        timeline = await operator.show(run_id)
+        return timeline, [] if as_json else await _history(operator, timeline)
+
+    timeline, history = look(spec, db, tenant, gather)
+    if as_json:
+        parts = output.jsonable(timeline)
+        output.as_json(parts.pop("run") | parts)
+        return
+    _about(timeline, verbose)
+    by_command: dict[str | None, list[AuditEntry]] = defaultdict(list)
+    for entry in history:
+        by_command[entry.command_id].append(entry)
+    for command in timeline.commands:
+        _command(command, by_command[command.id])
+    if timeline.children:
+        rows = [(c.id, c.flow, drawing.status(c.status), drawing.reason_of(c)) for c in timeline.children]
+        output.table(("id", "child", "status", "why"), rows)
+        say()
+    for step in timeline.steps if verbose else ():
+        _details(step)
+    drawing.outcome(timeline.run, most=None if verbose else drawing.SHOWN)
+    if verbose and timeline.traceback:
+        drawing.block("The flow's traceback", timeline.traceback.rstrip(), None)
+    Hints(spec, db).next_for(timeline.run)
+
+
+async def _history(operator: Operator, timeline: Timeline) -> list[AuditEntry]:
+    """A command is audited under the run that first asked for it, which may be another."""
+    entries: list[AuditEntry] = []
+    for run_id in sorted({command.run_id for command in timeline.commands}):
+        after = None
+        while page := await operator.audit(run_id=run_id, after=after, limit=MAX_LISTED):
+            entries += page
+            after = page[-1].id
+    return entries
+
+
+def _about(timeline: Timeline, verbose: bool) -> None:
+    run = timeline.run
+    drawing.headline(run)
+    drawing.field("began", f"{drawing.when(run.created_at)}, for {run.user or 'nobody named'}, tenant {run.tenant}")
+    drawing.field("inputs", line(compact(run.inputs), most=None if verbose else 200) if run.inputs else None)
+    drawing.field("key", run.key)
+    drawing.field("parent", run.parent_id)
+    drawing.field("retry of", run.retry_of)
+    drawing.field("spent", f"{drawing.spent(run.usage)}, {drawing.span(run.working_seconds)} of work")
+    say()
+    if timeline.steps:
+        output.console().print(drawing.steps(timeline.steps))
+        say()
+
+
+def _command(command: CommandInfo, history: Sequence[AuditEntry]) -> None:
+    drawing.proposal(command)
+    drawing.field("key", command.key)
+    drawing.field("replaces", command.replaces)
+    drawing.field("undoes", command.compensates)
+    for entry in history:
+        outbox = ["into the outbox"] * (entry.action in ("approval.approved", "command.queued"))
+        facts = {k: v for k, v in entry.details.items() if k not in _SAID_ABOVE and isinstance(v, str | int)}
+        words = ", ".join([*outbox, *(f"{name.replace('_', ' ')} {fact}" for name, fact in facts.items())])
+        event = line(f"{_event(entry):<11} {entry.actor or 'nobody named'}")
+        drawing.field(f"{entry.at:%H:%M:%S}", event + line(words and f"  {words}", "dim", most=300))
+    say()
+
+
+def _event(entry: AuditEntry) -> str:
+    name = entry.action.partition(".")[2].replace("_", " ")
+    return "sent" if name == "sending" else name
+
+
+def _details(step: StepInfo) -> None:
+    say(line(f"{step.number}  {step.name}", "bold"))
+    for name, value in {"arguments": step.arguments, "result": step.result, **step.details}.items():
+        if name != "traceback" and value is not None:
+            drawing.field(name, compact(value))
+    drawing.field("error", step.error and f"{step.error}: {step.message}")
+    if trace := step.details.get("traceback"):
+        say(trace.rstrip(), "dim")
+    say()

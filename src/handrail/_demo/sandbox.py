@@ -96,6 +96,10 @@ class Provider(_Service):
         """The first refund that was paid under the key."""
         return _receipt(effect) if (effect := self._find(key)) else None
 
+    def refunded(self, payment_id: str) -> Decimal:
+        """The total that has been paid back on a payment."""
+        return sum((paid.amount for paid in self.payments() if paid.payment_id == payment_id), Decimal(0))
+
     def payments(self) -> list[Receipt]:
         """Every refund that was paid, oldest first."""
         return [_receipt(effect) for effect in self._all()]

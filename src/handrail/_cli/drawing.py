@@ -1,0 +1,121 @@
+"""Runs, steps and commands for the eye."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from rich.table import Table
+from rich.text import Text
+
+from handrail._cli import output
+from handrail._cli.output import compact, line, plain, say
+from handrail._core.records import CommandInfo, RunInfo, StepInfo
+from handrail._core.usage import Usage
+
+SHOWN = 2000  # characters of a value, without --verbose
+_GOOD = ("completed", "done", "succeeded")
+_BAD = ("failed", "budget_exceeded", "declined", "unknown", "reconciliation_required")
+_KINDS = {"model": "magenta", "command": "yellow"}
+
+
+def status(name: str) -> Text:
+    return plain(name, "green" if name in _GOOD else "red" if name in _BAD else "yellow")
+
+
+def when(instant: datetime | None) -> str:
+    return f"{instant:%Y-%m-%d %H:%M:%S} UTC" if instant else ""
+
+
+def span(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def money(cost: Decimal) -> str:
+    return f"${cost:.6f}" if 0 < cost < Decimal("0.0001") else f"${cost:.4f}" if cost else "$0"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def spent(usage: Usage) -> str:
+    calls = f"{counted(usage.model_calls, 'model call')}, {counted(usage.tool_calls, 'tool call')}"
+    return f"{calls}, {counted(usage.tokens, 'token')}, {money(usage.cost)}"
+
+
+def field(name: str, value: object) -> None:
+    if value not in (None, ""):
+        say(plain(f"  {name:<11} ", "dim") + (value if isinstance(value, Text) else line(value)))
+
+
+def headline(run: RunInfo[Any]) -> None:
+    say(Text("  ").join([line(run.flow, "bold"), plain(run.id), status(run.status)]))
+
+
+def reason_of(run: RunInfo[Any]) -> str:
+    return run.stop.message if run.stop else str((run.wait or {}).get("message", ""))
+
+
+def outcome(run: RunInfo[Any], *, most: int | None = SHOWN) -> None:
+    """The result; or why there is none, and what was kept."""
+    if reason := reason_of(run):
+        say(line(reason))
+    if run.stop and run.stop.arguments is not None:
+        field("last step", line(f"{run.stop.step} {compact(run.stop.arguments)}", most=most and 200))
+    if run.stop and run.stop.explanation is not None:
+        block("Explanation", run.stop.explanation, most)
+    if run.result is not None:
+        block("Result", run.result, most)
+    elif run.partial and run.ended_at:
+        block("Kept", run.partial, most)
+
+
+def block(title: str, value: object, most: int | None) -> None:
+    text = value if isinstance(value, str) else json.dumps(output.jsonable(value), indent=2, ensure_ascii=False)
+    lines = text[:most].split("\n")[: most and 20]
+    say(title, "bold")
+    say("\n".join(f"  {each}" for each in lines))
+    if len("\n".join(lines)) < len(text):
+        say("  … `show --verbose` and --json give all of it.", "dim")
+
+
+def steps(found: Sequence[StepInfo]) -> Table:
+    headings = ("#", "step", "kind", "status", "time", "tokens", "cost", "note")
+    return output.grid(headings, map(_step, found), right=("#", "time", "tokens", "cost"))
+
+
+def _step(step: StepInfo) -> Sequence[object]:
+    notes = [step.details.get(name) for name in ("model", "child")]
+    notes += [step.attempts > 1 and f"{step.attempts} attempts", step.inherited and "inherited", step.message]
+    asked = step.usage.model_calls > 0
+    return (
+        step.number,
+        step.name,
+        plain(step.kind, _KINDS.get(step.kind, "")),
+        status(step.status),
+        "" if step.status == "open" else span(step.seconds),
+        f"{step.usage.tokens:,}" if asked else "",
+        money(step.usage.cost) if asked else "",
+        line("; ".join(str(note) for note in notes if note), "dim", most=200),
+    )
+
+
+def proposal(command: CommandInfo) -> None:
+    """All that a decision rests on. No argument is left out or shortened."""
+    say(Text("  ").join([plain(command.id, "bold"), status(command.status), line(command.consequence)]))
+    field("command", f"{command.command} {compact(command.arguments)}")
+    for item in command.evidence:
+        field("evidence", f"{item.name}: {item.ref}" + (f" at version {item.version}" if item.version else ""))
+    origin = f"{command.requester or 'nobody named'}, through {command.proposed_by}"
+    field("requester", f"{origin}, in {command.run_id} ({command.flow}), tenant {command.tenant}")
+    if command.roles:
+        field("needs", " and ".join(command.roles) + (f": {command.policy_reason}" if command.policy_reason else ""))
+    if command.status == "proposed":
+        field("expires", when(command.expires_at))
+    field("digest", command.digest)

@@ -1,0 +1,79 @@
+"""Options' values as people type them."""
+
+import json
+import re
+import sys
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from handrail._core.budget import DURATIONS, Budget, load_budget
+from handrail._core.errors import Invalid
+from handrail._core.values import parse_json
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([smhd])", re.IGNORECASE)
+
+
+def text_of(given: str) -> str:
+    """The text itself, or that of `@FILE`, or of standard input for `-`."""
+    if given != "-" and not given.startswith("@"):
+        return given
+    try:
+        return (sys.stdin.buffer.read() if given == "-" else Path(given[1:]).read_bytes()).decode("utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise Invalid(f"{given} cannot be read as UTF-8 text: {error}.") from None
+
+
+def json_value(text: str, what: str) -> Any:
+    parse_json(text, what)
+    return json.loads(text, parse_float=_number)
+
+
+def json_object(text: str, what: str) -> dict[str, Any]:
+    found = json_value(text, what)
+    if not isinstance(found, dict):
+        raise Invalid(f"""{what} must be a JSON object, as in '{{"amount": "25.00"}}'.""")
+    return found
+
+
+def budget_of(given: list[str] | None) -> Budget | None:
+    limits: dict[str, object] = {}
+    for each in given or ():
+        limits |= json_object(each, "--budget") if each.lstrip().startswith("{") else dict(map(_limit, each.split(",")))
+    if unknown := sorted(limits.keys() - Budget.__dataclass_fields__.keys()):
+        raise Invalid(f"A budget has no {unknown[0]!r}. It has: {', '.join(Budget.__dataclass_fields__)}.")
+    return load_budget(json.dumps(limits, default=str)) if limits else None
+
+
+def moment(text: str | None, option: str) -> datetime | None:
+    """A date or a time, in UTC unless it says otherwise; or a span back from now."""
+    if text is None:
+        return None
+    if (seconds := _seconds(text)) is not None:
+        return datetime.now(UTC) - timedelta(seconds=seconds)
+    try:
+        found = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise Invalid(f"{option} {text!r} is not a time. Write 2026-12-24, 2026-12-24T09:00+03:00 or 2h.") from None
+    return found if found.tzinfo else found.replace(tzinfo=UTC)
+
+
+def _limit(pair: str) -> tuple[str, object]:
+    name, equals, value = (part.strip() for part in pair.partition("="))
+    if not equals:
+        raise Invalid(f"--budget {pair!r} is not a limit. Write it like model_calls=20,cost=1.50,working_time=30m.")
+    name = name.lower().replace("-", "_")
+    seconds = _seconds(value + "s" if value[-1:].isdigit() else value) if name in DURATIONS else None
+    return name, value.removeprefix("$") if seconds is None else seconds
+
+
+def _seconds(text: str) -> float | None:
+    span = _SPAN.fullmatch(text.strip())
+    return float(span[1]) * _UNITS[span[2].lower()] if span else None
+
+
+def _number(text: str) -> float | Decimal:
+    """A float, unless that would lose a digit."""
+    return float(text) if Decimal(repr(float(text))) == Decimal(text) else Decimal(text)

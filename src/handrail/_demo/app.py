@@ -1,0 +1,134 @@
+"""The bundled example, which the command line knows as `--app demo`: a nightly bank reconciliation, and a refund."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import date, timedelta
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+from handrail import App, Approval, Call, Declined, InvalidOutput, Run
+from handrail._app.settings import resolved
+from handrail._demo.books import Book, File, compare, open_book
+from handrail._demo.labels import Label, believed, to_label, totals
+from handrail._demo.matching import Unmatched
+from handrail._demo.sandbox import Page, Receipt, Refused
+from handrail._demo.standin import STAND_IN
+from handrail._demo.world import World
+
+PAGE_ABOVE = Decimal(5000)
+LABEL = "Give each unmatched bank row a category, from its kind and text. Answer with every row's id and category."
+SUMMARY = "Write a morning summary of this bank reconciliation in three sentences. Use only these figures."
+
+
+@asynccontextmanager
+async def sandbox() -> AsyncIterator[World]:
+    yield World.beside(resolved(app._config).db)
+
+
+app = App("demo", model=os.environ.get("HANDRAIL_MODEL") or STAND_IN, lifespan=sandbox)
+
+
+@dataclass(frozen=True)
+class Report:
+    day: date
+    bank_rows: int
+    ledger_rows: int
+    matched: int
+    differences: int
+    gross: Decimal
+    net: Decimal
+    paged: bool
+    unmatched: list[Unmatched]
+    labels: dict[str, str]  # by the row's id
+    summary: str
+
+
+@app.read
+def read_bank_file(day: date, file: File | None) -> Book:
+    return open_book("bank", day, file)
+
+
+@app.read
+def fetch_ledger(day: date, file: File | None) -> Book:
+    return open_book("ledger", day, file)
+
+
+@app.command(once=["day", "gross"], idempotent=True, consequence="Page the on-call: {day} is out by {gross:,.2f}")
+def page_on_call(call: Call, day: date, gross: Decimal) -> Page:
+    world: World = call.deps
+    return world.pager.page(call.key, f"The reconciliation of {day} is out by {gross:,.2f}.")
+
+
+@app.flow
+async def nightly(
+    run: Run,
+    day: date | None = None,
+    bank: File | None = None,
+    ledger: File | None = None,
+    timezone: str = "Europe/Istanbul",
+    model: str | None = None,
+) -> Report:
+    """Reconcile a bank statement with the ledger. With no files, yesterday's made-up sample."""
+    day = day or (await run.now()).astimezone(ZoneInfo(timezone)).date() - timedelta(days=1)
+    theirs, ours = await run.gather(read_bank_file(day, bank), fetch_ledger(day, ledger))
+    diff = await run.step("match", compare, theirs, ours)
+    run.keep(unmatched=diff.rows)
+
+    # Code holds the threshold, and pages before any model is asked: a model that is down cannot delay it.
+    if paged := diff.gross > PAGE_ABOVE:
+        await page_on_call(day, diff.gross)
+
+    labels, summary = {}, "The bank and the ledger agree."
+    if diff.rows:
+        labels = await label(run, diff.rows, model)
+        facts = {"day": day, "differences": diff.differences, "gross": diff.gross, "paged": paged}
+        facts["totals"] = totals(labels, diff.rows)
+        summary = await run.ask("summary", SUMMARY, facts, model=model)
+    figures = diff.matched, diff.differences, diff.gross, diff.net
+    return Report(day, theirs.rows, ours.rows, *figures, paged, diff.rows, labels, summary)
+
+
+async def label(run: Run, rows: list[Unmatched], model: str | None) -> dict[str, str]:
+    try:
+        return believed(await run.ask("label", LABEL, to_label(rows), returns=list[Label], model=model), rows)
+    except InvalidOutput:  # the figures stand without labels
+        return believed([], rows)
+
+
+@app.read
+def refunded_so_far(call: Call, payment_id: str) -> Decimal:
+    world: World = call.deps
+    return world.provider.refunded(payment_id)
+
+
+@app.command(
+    once=["payment_id"],
+    consequence="Refund ${amount} on payment {payment_id}",
+    approval=Approval(role="finance", when=lambda amount: amount > 100, expires=timedelta(hours=8)),
+)
+def refund(call: Call, payment_id: str, amount: Decimal) -> Receipt:
+    world: World = call.deps
+    try:
+        return world.provider.refund(payment_id, amount, call.key)
+    except Refused as refusal:
+        raise Declined(str(refusal)) from None
+
+
+@refund.precondition
+def nothing_refunded_since(call: Call, payment_id: str) -> bool:
+    return str(call.deps.provider.refunded(payment_id)) == call.evidence["refunded"].version
+
+
+@refund.reconcile(settles_within=timedelta(minutes=1))
+def find_refund(call: Call) -> Receipt | None:
+    world: World = call.deps
+    return world.provider.find(call.key)
+
+
+@app.flow
+async def refund_duplicate(run: Run, payment_id: str, amount: Decimal) -> Receipt:
+    """Give back a charge that was made twice."""
+    run.evidence("refunded", f"payments/{payment_id}/refunds", version=await refunded_so_far(payment_id))
+    return await refund(payment_id, amount)
