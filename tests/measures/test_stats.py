@@ -31,25 +31,54 @@ async def test_the_measures_equal_those_worked_out_by_hand(db):
         stats = await app.operator().stats()
         north = await app.operator(tenant="north").stats()
         helper = await app.operator().stats(flow="helper")
-        ended = [run for run in await app.operator().runs(flow="daily")]
+        ended = await app.operator().runs(flow="daily")
         recent = await app.operator().stats(window=timedelta(minutes=10))
 
     flows = {one.name: one for one in stats.flows}
     # Model calls of the six runs: 1, 1, 2, 1, 3 and then the brake, 0 and then the error.
     daily = {
-        **{"runs": 6, "completed": 4, "braked": 1, "failed": 1, "refused": 0, "brakes": {"model_calls": 1}},
-        **{"success_rate": 4 / 6, "failure_rate": 1 / 6, "brake_rate": 1 / 6, "brake_flag": "often"},
-        **{"turns_p50": 1, "turns_p95": 3, "tokens": 960, "tokens_per_run": 160, "person_rate": 0},
-        **{"cost": 8 * CALL, "cost_per_run": 8 * CALL / 6, "cost_per_completed_run": 2 * CALL},
-        **{"same_path_rate": 1 / 2, "usual_path_rate": 3 / 6},
+        "runs": 6,
+        "completed": 4,
+        "braked": 1,
+        "failed": 1,
+        "refused": 0,
+        "brakes": {"model_calls": 1},
+        "success_rate": 4 / 6,
+        "failure_rate": 1 / 6,
+        "brake_rate": 1 / 6,
+        "brake_flag": "often",
+        "turns_p50": 1,
+        "turns_p95": 3,
+        "tokens": 960,
+        "tokens_per_run": 160,
+        "person_rate": 0,
+        "cost": 8 * CALL,
+        "cost_per_run": 8 * CALL / 6,
+        "cost_per_completed_run": 2 * CALL,
+        "same_path_rate": 1 / 2,
+        "usual_path_rate": 3 / 6,
     }
     assert fields(flows["daily"], daily) == daily
     assert flows["daily"].seconds_per_run == pytest.approx(sum(run.working_seconds for run in ended) / 6, abs=1e-3)
     # Paid, unknown, declined, approved, rejected, expired, denied, cancelled and queued.
     payout = {
-        **{"runs": 9, "ended": 7, "completed": 2, "refused": 4, "failed": 0, "cancelled": 1, "refusal_rate": 4 / 7},
-        **{"approvals": 3, "approved": 1, "rejected": 1, "expired": 1, "approval_rate": 1 / 3, "denials": 1},
-        **{"person_rate": 4 / 9, "brake_rate": 0, "brake_flag": "never", "same_path_rate": None},
+        "runs": 9,
+        "ended": 7,
+        "completed": 2,
+        "refused": 4,
+        "failed": 0,
+        "cancelled": 1,
+        "refusal_rate": 4 / 7,
+        "approvals": 3,
+        "approved": 1,
+        "rejected": 1,
+        "expired": 1,
+        "approval_rate": 1 / 3,
+        "denials": 1,
+        "person_rate": 4 / 9,
+        "brake_rate": 0,
+        "brake_flag": "never",
+        "same_path_rate": None,
     }
     assert fields(flows["payout"], payout) == payout
     assert 600 <= flows["payout"].approval_seconds_p50 < 700

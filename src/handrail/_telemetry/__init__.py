@@ -1,0 +1,11 @@
+"""Spans and logs. They hold ids, names, outcomes and amounts, and never a payload or an exception's message."""
+
+from handrail._telemetry import hooks
+from handrail._telemetry.logs import guard_logger
+from handrail._telemetry.requests import TraceRequests
+from handrail._telemetry.spans import traceparent
+from handrail._telemetry.startup import from_environment
+
+__all__ = ["TraceRequests", "from_environment", "hooks", "traceparent"]
+
+guard_logger()

@@ -1,0 +1,180 @@
+"""Decorators that put a span around the runtime's functions. With no tracer, each costs one check."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from handrail._core.entries import Entry, Kind, Part
+from handrail._core.lifecycle import CommandStatus, Status
+from handrail._core.stops import load_stop
+from handrail._telemetry import attributes, provider
+from handrail._telemetry.spans import Parent, Span, log, recorded, traceparent
+
+if TYPE_CHECKING:
+    from handrail._core.rules import Verdict
+    from handrail._runtime.attempts import Attempt, Tried
+    from handrail._runtime.claim import Claim
+    from handrail._runtime.sender import Sender
+    from handrail._runtime.steps import Step, Work
+    from handrail._store.claims import Claimed
+    from handrail._store.commands import CommandRow
+    from handrail._store.runs import RunRow
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+Proceed = Callable[[], Awaitable[T]]
+
+
+def _hook(*, logged: bool = False) -> Callable[[Callable[..., Any]], Callable[[F], F]]:
+    """Turn `watch(proceed, *arguments)` into a decorator, which calls it only if someone would see the result."""
+
+    def decorator_for(watch: Callable[..., Any]) -> Callable[[F], F]:
+        def decorate(function: F) -> F:
+            @functools.wraps(function)
+            def watched(*args: Any, **kwargs: Any) -> Any:
+                if provider.current() is None and not (logged and log.isEnabledFor(logging.INFO)):
+                    return function(*args, **kwargs)
+                return watch(functools.partial(function, *args, **kwargs), *args, **kwargs)
+
+            return cast(F, watched)
+
+        return decorate
+
+    return decorator_for
+
+
+@_hook()
+def start(proceed: Callable[[], RunRow], *_: object, **__: object) -> RunRow:
+    """The span that all of a run's claims hang from."""
+    with recorded(Span("start")) as span:
+        draft = proceed()
+        span.name, span.attributes = f"start {draft.flow}", attributes.of_origin(draft.id, draft)
+        return draft._replace(trace=traceparent())
+
+
+@_hook(logged=True)
+async def run(proceed: Proceed[RunRow | None], _: object, claimed: Claimed) -> RunRow | None:
+    """One claim: from the run's start or a wake-up, to its next wait or its end."""
+    row = claimed.run
+    facts = attributes.of_run(row) | {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": row.flow}
+    with recorded(Span(f"invoke_workflow {row.flow}", facts, parent=Parent(row.trace, row.chain), event="run")) as span:
+        span.ended("interrupted")
+        if (left := await proceed()) is not None:
+            stop = load_stop(left.stop)
+            reason = stop.reason if stop else left.wait_reason
+            span.attributes |= attributes.of_run(left) | {"handrail.reason": reason}
+            span.ended(left.status, error=reason if left.status in (Status.FAILED, Status.BUDGET_EXCEEDED) else None)
+        return left
+
+
+@_hook()
+async def call(
+    proceed: Proceed[tuple[Tried, bool]], work: Any, claim: Claim, step: Step, attempt: Attempt
+) -> tuple[Tried, bool]:
+    """One attempt at a model call, a read or a recorded function."""
+    span = Span(f"step {work.name}", _of_step(claim, step) | {"handrail.retries": len(step.history)})
+    if work.kind == Kind.MODEL:
+        span.attributes |= attributes.of_request((attempt.details or {})["model"], work.prompt)
+        span.name, span.kind = f"chat {span.attributes['gen_ai.request.model']}", "CLIENT"
+    elif work.kind == Kind.READ:
+        span.attributes |= attributes.of_tool(work.name, step.id) | {"handrail.proposed_by": work.proposed_by}
+        span.name = f"execute_tool {work.name}"
+    with recorded(span):
+        tried, answered = await proceed()
+        entry, details = tried.entry, tried.entry.details
+        if work.kind == Kind.MODEL and not details.get("estimated") and "failure" not in details and answered:
+            span.attributes |= attributes.of_usage(entry.usage)
+        if entry.part == Part.OUTCOME and entry.error is None:
+            span.ended("done")
+        else:
+            unnamed = "invalid_output" if "correction" in details else "stopped"
+            span.ended("failed", error=details.get("failure") or details.get("reason") or unnamed)
+        return tried, answered
+
+
+@_hook()
+def policy(
+    proceed: Callable[[], Verdict], _: object, tool: Any, __: object, proposed_by: str, origin: Any, *___: object
+) -> Verdict:
+    """A rule's reason is left out, as it may quote the arguments."""
+    facts = attributes.of_origin(getattr(origin, "run_id", origin.id), origin)
+    facts |= {"handrail.action": tool.name, "handrail.proposed_by": proposed_by}
+    with recorded(Span(f"policy {tool.name}", facts)) as span:
+        verdict = proceed()
+        span.attributes["handrail.policy.version"] = verdict.version
+        span.ended(verdict.outcome)
+        return verdict
+
+
+@_hook()
+async def checkpoint(proceed: Proceed[None], claim: Claim, step: Step | None, *_: object, **__: object) -> None:
+    facts = attributes.of_origin(claim.run.id, claim.run) if step is None else _of_step(claim, step)
+    with recorded(Span("checkpoint", facts)) as span:
+        span.ended("interrupted")
+        await proceed()
+        span.ended("committed")
+
+
+@_hook()
+async def delegation(proceed: Proceed[Entry | None], work: Work, claim: Claim, step: Step) -> Entry | None:
+    """The start of a child, whose own spans hang from this one."""
+    with recorded(Span(f"delegate {work.name}", _of_step(claim, step))) as span:
+        try:
+            return await proceed()
+        finally:
+            begun = step.last(Part.BEGUN)
+            span.attributes["handrail.run.child_id"] = begun.details["child"] if begun else None
+            span.ended("started" if begun else "refused")
+
+
+@_hook(logged=True)
+async def dispatch(proceed: Proceed[CommandRow], sender: Sender) -> CommandRow:
+    """The last checks, the call and the record of its outcome."""
+    before = sender.command
+    after = await _attended(proceed, _command_span("dispatch", before))
+    if before.attempt == 0 < after.attempt:
+        approval(after)
+    return after
+
+
+@_hook()
+async def command_call(proceed: Proceed[CommandRow], sender: Sender, *_: object) -> CommandRow:
+    command = sender.command
+    facts = attributes.of_command(command) | attributes.of_tool(command.name, command.id)
+    return await _attended(proceed, Span(f"execute_tool {command.name}", facts))
+
+
+@_hook(logged=True)
+async def reconciliation(proceed: Proceed[CommandRow], sender: Sender) -> CommandRow:
+    return await _attended(proceed, _command_span("reconcile", sender.command))
+
+
+def approval(command: CommandRow) -> None:
+    """The wait for a decision. No process sits through it, so it is recorded when the command leaves or lapses."""
+    if command.roles is not None:
+        span = _command_span("approval", command)
+        span.between = command.created_at, command.decided_at or command.settled_at or command.created_at
+        with recorded(span):
+            span.ended(command.decision or command.withdrawal or command.status)
+
+
+async def _attended(proceed: Proceed[CommandRow], span: Span) -> CommandRow:
+    with recorded(span):
+        span.ended("interrupted")
+        after = await proceed()
+        span.attributes |= attributes.of_command(after) | {"handrail.reason": after.withdrawal}
+        failed = after.status in (CommandStatus.UNKNOWN, CommandStatus.DECLINED)
+        span.ended(after.status, error=str(after.status) if failed else None)
+        return after
+
+
+def _command_span(event: str, command: CommandRow) -> Span:
+    parent = Parent(command.trace, command.chain)
+    return Span(f"{event} {command.name}", attributes.of_command(command), parent=parent, event=event)
+
+
+def _of_step(claim: Claim, step: Step) -> attributes.Attributes:
+    return attributes.of_origin(claim.run.id, claim.run) | {"handrail.step": step.id, "handrail.action": step.work.name}

@@ -1,0 +1,130 @@
+"""Opening a span, and carrying its trace through the database to other workers."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+from handrail._telemetry import provider
+from handrail._telemetry.redaction import redact
+
+if TYPE_CHECKING:
+    from opentelemetry.context import Context
+    from opentelemetry.trace import TracerProvider
+
+Value: TypeAlias = str | int | float | tuple[str, ...]
+log = logging.getLogger("handrail")
+
+
+class Parent(NamedTuple):
+    """A span in another process, or from before a wait."""
+
+    traceparent: str | None
+    seed: str | None = None  # of a trace id that all workers agree on, if whoever began the work had no tracer
+
+
+@dataclass(slots=True)
+class Span:
+    """What will be exported. It may be changed until its block ends."""
+
+    name: str
+    attributes: dict[str, Value | None] = field(default_factory=dict)
+    kind: Literal["INTERNAL", "CLIENT", "SERVER"] = "INTERNAL"
+    parent: Parent | None = None  # None: the current span
+    event: str | None = None  # if set, it is logged too
+    between: tuple[float, float] | None = None  # for something that is already over
+
+    def ended(self, outcome: str, *, error: str | None = None) -> None:
+        self.attributes |= {"handrail.outcome": str(outcome), "error.type": error}
+
+
+@contextmanager
+def recorded(span: Span) -> Iterator[Span]:
+    began = time.monotonic()
+    with _exported(span):
+        try:
+            yield span
+        except Exception as error:
+            span.ended("error", error=type(error).__name__)
+            raise
+        finally:
+            if span.event is not None:
+                seconds = span.between[1] - span.between[0] if span.between else time.monotonic() - began
+                fields = _clean(span.attributes) | {"seconds": round(seconds, 6)}
+                log.info(
+                    "%s: %s", span.name, fields.get("handrail.outcome"), extra={"event": span.event, "fields": fields}
+                )
+
+
+@contextmanager
+def _exported(span: Span) -> Iterator[None]:
+    if (source := provider.current()) is None:
+        yield
+        return
+    from opentelemetry import trace
+
+    start, end = (int(instant * 1e9) for instant in span.between) if span.between else (None, None)
+    real = provider.tracer_of(source).start_span(
+        redact(span.name),
+        _context(span.parent, source),
+        trace.SpanKind[span.kind],
+        _clean(span.attributes),
+        None,
+        start,
+    )
+    try:
+        # An exception's message may quote anything, so only its type is kept.
+        with trace.use_span(real, record_exception=False, set_status_on_exception=False):
+            yield
+    finally:
+        if real.is_recording():
+            real.update_name(redact(span.name))
+            real.set_attributes(_clean(span.attributes))
+            if span.attributes.get("error.type"):
+                real.set_status(trace.StatusCode.ERROR)
+        real.end(end)
+
+
+def traceparent() -> str | None:
+    """The current span in W3C's form, to be stored with work that goes on elsewhere."""
+    if provider.current() is None:
+        return None
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    carrier: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(carrier)
+    return carrier.get("traceparent")
+
+
+def _context(parent: Parent | None, source: TracerProvider) -> Context | None:
+    if parent is None:
+        return None
+    from opentelemetry.context import Context
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    header = parent.traceparent or (_derived(parent.seed, source) if parent.seed else "")
+    return TraceContextTextMapPropagator().extract({"traceparent": header}, Context())
+
+
+def _derived(seed: str, source: TracerProvider) -> str:
+    from opentelemetry.context import Context
+
+    digits = hashlib.sha256(seed.encode()).hexdigest()
+    sampler = getattr(source, "sampler", None)  # the API's providers have none
+    sampled = sampler is None or sampler.should_sample(Context(), int(digits[:32], 16), "start").decision.is_sampled()
+    return f"00-{digits[:32]}-{digits[32:48]}-0{int(sampled)}"
+
+
+def _clean(attributes: Mapping[str, Value | None]) -> dict[str, Value]:
+    return {name: _redacted(value) for name, value in attributes.items() if value is not None and value != ()}
+
+
+def _redacted(value: Value) -> Value:
+    if isinstance(value, tuple):
+        return tuple(map(redact, value))
+    return redact(value) if isinstance(value, str) else value
