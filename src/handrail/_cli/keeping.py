@@ -1,3 +1,107 @@
+"""`check`, `prune` and `erase`."""
+
+import re
+from datetime import timedelta
+from typing import Annotated
+
 import typer
 
+from handrail._cli import output
+from handrail._cli.loading import operate
+from handrail._cli.options import AppOption, AsOption, DbOption, JsonOption, TenantOption
+from handrail._core.errors import Invalid
+
 verbs = typer.Typer()
+
+SHOWN = 50
+_UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 604800}
+
+
+@verbs.command()
+def check(
+    flow: Annotated[str | None, typer.Option(help="Only the runs of this flow.")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail too if a run cannot be checked to its end.")] = False,
+    as_json: JsonOption = False,
+    tenant: TenantOption = None,
+    app: AppOption = None,
+    db: DbOption = None,
+) -> None:
+    """Before a deploy: do the open runs replay under this code? Writes nothing. Exits 1 if one does not."""
+    checkup = operate(app, db, None, tenant, lambda operator: operator.check(flow=flow), required=True)
+    if as_json:
+        output.as_json(checkup)
+    else:
+        for finding in sorted(checkup.findings, key=lambda finding: finding.outlook == "unproven")[:SHOWN]:
+            style = "yellow" if finding.outlook == "unproven" else "red"
+            output.say(f"{finding.run_id} ({finding.flow}) {finding.outlook}: {finding.message}", style)
+        if len(checkup.findings) > SHOWN:
+            output.say(f"There are {len(checkup.findings) - SHOWN:,} more. --json lists them all.")
+        output.say(
+            f"{checkup.fit:,} of {checkup.checked:,} open runs fit this code."
+            if checkup.checked
+            else "This app has no open run in this database. If you expected some, check --db and the app's name."
+        )
+    if not checkup.ok or (strict and checkup.findings):
+        raise typer.Exit(1)
+
+
+@verbs.command()
+def prune(
+    older_than: Annotated[str, typer.Option(help="How long ago a run must have ended: 90d, 12h, 2w.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+    as_json: JsonOption = False,
+    tenant: TenantOption = None,
+    user: AsOption = None,
+    app: AppOption = None,
+    db: DbOption = None,
+) -> None:
+    """Remove ended runs by age. Open runs, unsettled commands, keys and the audit stay."""
+    age = _age(older_than)
+    pruning = operate(app, db, user, tenant, lambda operator: operator.prune(older_than=age, dry_run=dry_run))
+    if as_json:
+        output.as_json(pruning)
+        return
+    output.say(f"{'Would remove' if dry_run else 'Removed'} {_runs(pruning.removed)}.")
+    if pruning.kept:
+        output.say(f"Kept {_runs(pruning.kept)} of that age, for a later retry or an unsettled command.")
+
+
+@verbs.command()
+def erase(
+    run: Annotated[str | None, typer.Argument(help="The run. Its parents, children and retries go with it.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every run of --tenant.")] = False,
+    as_json: JsonOption = False,
+    tenant: TenantOption = None,
+    user: AsOption = None,
+    app: AppOption = None,
+    db: DbOption = None,
+) -> None:
+    """Erase for good the payloads of a run or a tenant. The audit still verifies."""
+    if everything == (run is not None) or (everything and tenant is None):
+        raise Invalid("Write `handrail erase RUN`, or `handrail erase --all --tenant NAME`.")
+    erasure = operate(app, db, user, tenant, lambda desk: desk.erase_tenant() if run is None else desk.erase(run))
+    if as_json:
+        output.as_json(erasure)
+    else:
+        output.say(f"Erased the payloads of {_runs(erasure.erased)}.")
+        for other in erasure.copies_in:
+            output.say(f"{other} asked for one of the same commands, and still has a copy: handrail erase {other}")
+        for obstacle in erasure.obstacles:
+            output.say(f"Not erased: {obstacle}", "red")
+    if erasure.obstacles:
+        raise typer.Exit(1)
+
+
+def _runs(count: int) -> str:
+    return "1 run" if count == 1 else f"{count:,} runs"
+
+
+def _age(text: str) -> timedelta:
+    """A bare number or a bare "m" is refused: taking months for minutes would remove too much."""
+    found = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) *([a-z]*)", text.strip().lower())
+    if found and float(found[1]) == 0:
+        return timedelta(0)
+    for unit, seconds in _UNITS.items():
+        if found and found[2] not in ("", "m") and unit.startswith(found[2]):
+            return timedelta(seconds=float(found[1]) * seconds)
+    raise Invalid(f"--older-than must be a number with s, min, h, d or w, as in 90d, not {text!r:.60}.")

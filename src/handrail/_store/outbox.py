@@ -35,7 +35,7 @@ _INSERT = Query(table.insert())
 
 
 def emit(tx: Transaction, app: str, tenant: str, kind: str, command_id: str) -> None:
-    """`kind` is an `Event`."""
+    kind = Event(kind).value
     tx.run(_INSERT, id=new_id("msg"), app=app, tenant=tenant, kind=kind, command_id=command_id, created_at=tx.now)
     tx.made_due = tx.memory[_EMITTED] = True
 

@@ -15,7 +15,7 @@ table = Table(
     required("tenant"),
     Column("key", Text),  # set if a caller gave it
     required("status"),
-    required("chain"),  # of its root
+    required("chain"),  # the id of the first run of its kin
     index_where("handrail_pruned_key", "app", "tenant", "key", where="key IS NOT NULL"),
     Index("handrail_pruned_chain", "chain"),
 )
