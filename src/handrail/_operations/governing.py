@@ -9,7 +9,7 @@ from handrail._core.names import clean_text, folded
 from handrail._core.records import UserInfo
 from handrail._core.switches import RUNS, Switch, check_target
 from handrail._operations.desk import LOOK, Desk
-from handrail._store import controls, switches, tokens, users
+from handrail._store import controls, sessions, switches, tokens, users
 from handrail._store.transaction import Transaction
 from handrail._store.users import UserRow
 from handrail._workers.notices_channels import check_urls
@@ -85,6 +85,7 @@ class Governing(Desk):
             users.put(tx, self._actor, new)
             if new.removed:
                 tokens.revoke_all(tx, self._actor, tenant, name)
+                sessions.end_all(tx, tenant, name)
 
         await self._db.write(remove)
 
