@@ -12,7 +12,7 @@ PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-head
 # Tests start many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-3.13 lint format bench tools constraints
+.PHONY: help demo test test-3.13 lint format bench chaos tools constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -38,6 +38,9 @@ format: $(VENV)/.dev ## Format the code and sort imports
 
 bench: $(VENV)/.dev $(PEERS)/.installed ## Measure Handrail beside its peers; ARGS=--help lists the options
 	$(BIN)/python -m bench --peers-python $(PEERS)/bin/python $(ARGS)
+
+chaos: $(VENV)/.dev ## Pay 2,000 refunds while workers and PostgreSQL are killed; ARGS=--help lists the options
+	$(BIN)/python -m chaos $(ARGS)
 
 tools: ## Install Temporal, a local model and the other programs of the integration tests
 	PYTHON="$(PYTHON)" HANDRAIL_TOOLS="$(HANDRAIL_TOOLS)" bash scripts/tools.sh

@@ -18,10 +18,10 @@ from handrail._core.errors import (
     StepStopped,
     Transient,
 )
-from handrail._core.flows import Schedule
 from handrail._core.lifecycle import Status
 from handrail._core.records import RunInfo
 from handrail._core.rules import Action, Allow, Approval, Deny
+from handrail._core.schedules import Schedule
 from handrail._core.stops import Stop
 from handrail._core.usage import Usage
 from handrail._operations.operator import Operator

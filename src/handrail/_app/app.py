@@ -142,10 +142,12 @@ class App:
     async def get(self, run_id: str) -> RunInfo[Any]:
         return await self.operator().get(run_id)
 
-    async def work(self, *, until_idle: bool = False, concurrency: int = DEFAULT_CONCURRENCY) -> None:
-        """Be a worker until cancelled or, with `until_idle`, until nothing is due."""
+    async def work(
+        self, *, until_idle: bool = False, concurrency: int = DEFAULT_CONCURRENCY, stop: asyncio.Event | None = None
+    ) -> None:
+        """Be a worker until cancelled or, with `until_idle`, until nothing is due. Set `stop` to drain gracefully."""
         worker = Worker(self._runtime, concurrency=check_count(concurrency, "concurrency", least=1))
-        await worker.work(until_idle=until_idle)
+        await worker.work(until_idle=until_idle, stop=stop)
 
     def operator(self, user: str | None = None, *, tenant: str | None = None) -> Operator:
         """Operations in the name of `user`, within `tenant` or across all. The audit marks the name as asserted."""

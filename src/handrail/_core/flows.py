@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, NoReturn, ParamSpec, TypeVar, Unpack
+from typing import Any, Generic, NoReturn, ParamSpec, TypeVar, Unpack
 
 from typing_extensions import TypedDict
 
@@ -13,22 +13,11 @@ from handrail._core.budget import Budget
 from handrail._core.errors import Invalid
 from handrail._core.names import check_name
 from handrail._core.parameters import Arguments, Signature, check_known
+from handrail._core.schedules import Schedule, tick_inputs
 
 P = ParamSpec("P")
 R = TypeVar("R")
 H = TypeVar("H", bound=Callable[..., Awaitable[Any]])
-
-
-@dataclass(frozen=True, slots=True)
-class Schedule:
-    """When a flow starts by itself, and in whose name."""
-
-    cron: str
-    timezone: str = "UTC"
-    user: str = "scheduler"
-    tenant: str = "default"
-    overlap: Literal["skip", "allow"] = "skip"
-    missed: Literal["latest", "all", "skip"] = "latest"
 
 
 class FlowOptions(TypedDict, total=False):
@@ -57,7 +46,9 @@ class Flow(Generic[P, R]):
         if not isinstance(self.budget, Budget | None):
             raise Invalid(f"budget= of {self.name} must be a Budget.")
         schedule = options.get("schedule")
-        self.schedule = Schedule(schedule) if isinstance(schedule, str) else schedule
+        self.schedule = schedule if isinstance(schedule, Schedule | None) else Schedule(schedule)
+        if self.schedule is not None:
+            tick_inputs(function, self.schedule, 0.0)
         check_known(options.get("sensitive", ()), self.parameters.names, f"sensitive= of {self.name}")
         self.sensitive = tuple(options.get("sensitive", ()))
         self.brake_handler: Callable[..., Awaitable[Any]] | None = None

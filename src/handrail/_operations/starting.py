@@ -13,7 +13,7 @@ from handrail._core.records import RunInfo
 from handrail._operations import views
 from handrail._operations.desk import LOOK, Desk
 from handrail._runtime.drafts import draft_run
-from handrail._store import controls, journal, starts, users
+from handrail._store import controls, journal, starts, tenants, users
 from handrail._store.claims import Claimed
 from handrail._store.controls import Pulse
 from handrail._store.runs import RunRow
@@ -99,4 +99,6 @@ class Starting(Desk):
 def _start(tx: Transaction, draft: RunRow, actor: Actor, lease: Lease | None) -> tuple[Started, Pulse]:
     if (user := users.get(tx, draft.tenant, draft.requester)) is not None and user.removed:
         raise Forbidden(f"{user.name} has been removed from the tenant {user.tenant}, and cannot start a run.")
+    if lease is None:
+        tenants.admit(tx, draft)
     return starts.start(tx, draft, actor, lease), controls.pulse(tx)

@@ -37,7 +37,7 @@ async def advance(runtime: Runtime, run_id: str) -> RunRow | None:
 
 async def advance_claimed(runtime: Runtime, claimed: Claimed) -> RunRow | None:
     claim = Claim(runtime, claimed)
-    runtime.leases.runs[claim.fence] = claim.lose
+    runtime.leases.runs[claim.fence] = claim
     try:
         return await _conclude(claim, *await _work(claim))
     except (Lost, LeaseLost):

@@ -90,6 +90,12 @@ class Claim:
         if self.player is not None:
             self.player.cancel()
 
+    def hand_over(self) -> None:
+        """The worker is stopping: let the steps in flight commit, start no other, and leave the run due."""
+        if not self.braking:
+            wait = Wait(Status.WAITING, "handover", "Its worker has stopped, and another goes on", self.now())
+            self.halt = self.halt or Suspended(wait)
+
     def check_going(self, step: Step | None) -> None:
         if self.halt is not None:
             raise self.halt

@@ -57,7 +57,7 @@ table = Table(
     *(Column(name, Text) for name in ("policy_reason", "decision_reason", "reason", "result")),
     *map(required, ("resource", "consequence", "evidence", "arguments")),
     index_where("handrail_commands_key", "live_key", where="live_key IS NOT NULL", unique=True),
-    index_where("handrail_commands_due", "app", "due_at", where="due_at IS NOT NULL"),
+    index_where("handrail_commands_due", "app", "tenant", "due_at", where="due_at IS NOT NULL"),
     index_where("handrail_commands_contradicted", "tenant", where="contradicted"),
     Index("handrail_commands_status", "status", "created_at"),
     Index("handrail_commands_expiry", "status", "expires_at"),

@@ -11,6 +11,7 @@ from handrail._core.errors import Unavailable
 from handrail._store import upgrade
 from handrail._store.committer import Committer, Outcome, Work
 from handrail._store.dialects import dialect_for
+from handrail._store.hints import Announcer
 from handrail._store.transaction import Transaction
 
 P = ParamSpec("P")
@@ -26,6 +27,7 @@ class Database:
         self.dialect = dialect_for(location, lease)
         self.listeners: set[Callable[[], None]] = set()  # told when a commit from this process makes work due
         self._committer = Committer(self.dialect)
+        self._announcer = Announcer(self.dialect)
         self._writer = ThreadPoolExecutor(1, "handrail-writer")
         self._pool = ThreadPoolExecutor(POOL_THREADS, "handrail-db")
         self._queued: list[tuple[Work, asyncio.Future[Outcome]]] = []
@@ -40,6 +42,7 @@ class Database:
         self._committer.closing.set()
         if self._committing is not None:
             await asyncio.wait([self._committing])
+        await self._announcer.flush()
         await asyncio.to_thread(self._release)
 
     def skip_time(self, seconds: float) -> None:
@@ -107,6 +110,7 @@ class Database:
         if outcome.error is not None:
             raise outcome.error
         if outcome.made_due:
+            self._announcer.announce()
             for listener in self.listeners:
                 listener()
         return outcome.value
