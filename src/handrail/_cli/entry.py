@@ -10,6 +10,7 @@ import typer
 
 from handrail._cli import output
 from handrail._core.errors import HandrailError, Invalid
+from handrail._telemetry import from_environment
 
 # Each has a `verbs` Typer, and imports nothing heavy until one of its verbs is run.
 MODULES = (
@@ -65,7 +66,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that lacks a character
     try:
-        build()(arguments, prog_name="handrail")
+        with from_environment():
+            build()(arguments, prog_name="handrail")
     except KeyboardInterrupt:
         sys.exit(130)
     except HandrailError as error:

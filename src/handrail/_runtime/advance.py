@@ -25,6 +25,7 @@ from handrail._store import claims, endings, journal
 from handrail._store.claims import Claimed
 from handrail._store.endings import Ending, Wait
 from handrail._store.runs import LeaseLost, RunRow
+from handrail._telemetry import hooks
 
 MAX_STALLS = 3  # lapsed leases in a row with no step committed
 
@@ -35,6 +36,7 @@ async def advance(runtime: Runtime, run_id: str) -> RunRow | None:
     return claimed and await advance_claimed(runtime, claimed)
 
 
+@hooks.run
 async def advance_claimed(runtime: Runtime, claimed: Claimed) -> RunRow | None:
     claim = Claim(runtime, claimed)
     runtime.leases.runs[claim.fence] = claim

@@ -21,6 +21,7 @@ from handrail._runtime.halts import Parked
 from handrail._runtime.meter import Hold
 from handrail._runtime.steps import Step, Work
 from handrail._store.endings import Wait
+from handrail._telemetry import hooks
 
 
 class Tried(NamedTuple):
@@ -71,6 +72,7 @@ class Attempted(Work):
             raise braked
         return entry if entry.part == Part.OUTCOME else None
 
+    @hooks.call
     async def _try(self, claim: Claim, step: Step, attempt: Attempt) -> tuple[Tried, bool]:
         limit = self.time_limit(claim)
         own = (limit - sum(entry.seconds for entry in step.history)) / (1 + attempt.standbys)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from handrail._core.actors import Actor
-from handrail._core.budget import Budget, capped, dump_budget, inherited, layered
+from handrail._core.budget import Budget, before_brake, capped, dump_budget, inherited, layered, load_budget
 from handrail._core.digests import digest, short_hash
 from handrail._core.entries import Entry, Kind, Part
 from handrail._core.errors import ChildFailed, Denied
@@ -20,6 +20,7 @@ from handrail._runtime.steps import Step, Work
 from handrail._store import runs, starts
 from handrail._store.endings import Wait
 from handrail._store.runs import RunRow
+from handrail._telemetry import hooks, traceparent
 
 HANDED_BACK = "handed_back"
 
@@ -35,6 +36,7 @@ class ChildWork(Work):
         self.name, self.returns = job.flow.name, job.flow.parameters.returns
         self.arguments, self.digest = job.inputs.text, digest(job.given)
 
+    @hooks.delegation
     async def perform(self, claim: Claim, step: Step) -> Entry | None:
         if claim.braking:
             return await claim.record(step, step.failure(Denied(f"on_brake cannot delegate to {self.name}.")))
@@ -92,6 +94,16 @@ class ChildWork(Work):
             ancestors=" ".join([*parent.lineage, parent.id]),
             release=parent.release,
             mode=parent.mode,
-            trace=parent.trace,
+            trace=traceparent() or parent.trace,
             deadline_at=parent.deadline_at,
         )
+
+
+async def tool_calls_left(claim: Claim) -> int | None:
+    """The fewest that this run's budget or an ancestor's has left. None if none of them sets a limit."""
+    scopes = [(claim.meter.limits, claim.meter.spent)]
+    for run_id in (*claim.run.lineage, claim.run.id) if claim.meter.in_family else ():
+        if run := await claim.guarded(claim.runtime.db.read(runs.get, run_id)):
+            scopes.append((before_brake(load_budget(run.budget)), run.usage))
+    left = [max(limits.tool_calls - spent.tool_calls, 0) for limits, spent in scopes if limits.tool_calls is not None]
+    return min(left, default=None)

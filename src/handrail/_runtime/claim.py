@@ -26,6 +26,7 @@ from handrail._store.journal import Progress
 from handrail._store.runs import Fence, LeaseLost
 from handrail._store.transaction import Transaction
 from handrail._store.users import UserRow
+from handrail._telemetry import hooks
 
 if TYPE_CHECKING:
     from handrail._runtime.runtime import Runtime
@@ -132,6 +133,7 @@ class Claim:
     def progress(self, stop: Stop | None = None) -> Progress:
         return Progress(self.worked(), *self.kept.unsaved(), dump_stop(stop) if stop else None)
 
+    @hooks.checkpoint
     async def commit(
         self, step: Step | None, entry: Entry | None, hold: Hold | None = None, stop: Stop | None = None
     ) -> None:

@@ -10,8 +10,10 @@ from handrail._core.names import check_name, new_id
 from handrail._core.values import ENCODING
 from handrail._runtime.runtime import Runtime
 from handrail._store.runs import RunRow
+from handrail._telemetry import hooks
 
 
+@hooks.start
 def draft_run(
     runtime: Runtime, job: Job[Any], *, key: str | None, tenant: str, user: str | None, budget: Budget | None = None
 ) -> RunRow:

@@ -9,8 +9,10 @@ from handrail._policy import Policy
 from handrail._store.commands import CommandRow
 from handrail._store.runs import RunRow
 from handrail._store.users import UserRow
+from handrail._telemetry import hooks
 
 
+@hooks.policy
 def judge(
     policy: Policy,
     tool: Tool[..., Any],

@@ -25,6 +25,7 @@ from handrail._store import commands, proposals
 from handrail._store.commands import CommandRow
 from handrail._store.endings import Wait
 from handrail._store.runs import LIVE, RunRow
+from handrail._telemetry import hooks, traceparent
 
 _ERRORS: dict[str | None, type[StepError]] = {Withdrawal.REJECTED: Rejected, Withdrawal.EXPIRED: Expired}
 
@@ -93,6 +94,7 @@ class CommandWork(Work):
                 step, step.failure(Declined(f"{self.name} was not done: {command.reason}"), **details)
             )
         if command.status == CommandStatus.WITHDRAWN:
+            hooks.approval(command)
             kind = _ERRORS.get(command.withdrawal, Denied)
             error = kind(f"{self.name} was not sent: {command.reason}", reason=command.withdrawal)
             return await claim.record(step, step.failure(error, **details))
@@ -126,6 +128,7 @@ class CommandWork(Work):
             timeout=tool_timeout(claim, tool),
             fingerprint=tool.foreign.fingerprint if tool.foreign else None,
             compensates=undone,
+            trace=traceparent() or run.trace,
             due_at=claim.runtime.lease.seconds,
         )
 

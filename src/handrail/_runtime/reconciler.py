@@ -10,11 +10,13 @@ from handrail._runtime import health
 from handrail._runtime.sender import Sender
 from handrail._store import outcomes
 from handrail._store.commands import CommandRow
+from handrail._telemetry import hooks
 from handrail._tools import classify
 
 MAX_SENDS = 5  # of an idempotent command
 
 
+@hooks.reconciliation
 async def reconcile(sender: Sender) -> CommandRow:
     db, tool, command = sender.runtime.db, sender.tool, sender.command
     began_at = sender.view.pulse.now  # no later than the lookup, which is the safe side

@@ -22,6 +22,7 @@ from handrail._store import outcomes, sending
 from handrail._store.commands import CommandRow
 from handrail._store.outcomes import Success
 from handrail._store.sending import Clearance, View
+from handrail._telemetry import hooks
 from handrail._tools import classify
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Sender:
         self.runtime, self.tool, self.view = runtime, tool, view
         self.command = view.command
 
+    @hooks.dispatch
     async def send(self) -> CommandRow:
         """Send a queued command, or an unknown one again. Returns it unsent if any check says no."""
         runtime, tool, command = self.runtime, self.tool, self.command
@@ -101,6 +103,7 @@ class Sender:
     def first_lookup(self) -> float:
         return min(FIRST_LOOKUP_SECONDS, max(self.tool.settles_within, 0.05))
 
+    @hooks.command_call
     async def _call(self, clocks: tuple[float, float]) -> CommandRow:
         runtime, command = self.runtime, self.command
 

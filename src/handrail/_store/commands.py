@@ -33,6 +33,7 @@ table = Table(
     required("sensitive"),
     required("timeout", Double),
     Column("compensates", Text),
+    Column("trace", Text),  # W3C traceparent
     required("policy_version"),
     Column("roles", Text),  # set if it needs approval
     Column("editors", Text),
@@ -95,6 +96,7 @@ class CommandRow(NamedTuple):
     timeout: float
     fingerprint: str | None = None
     compensates: str | None = None
+    trace: str | None = None
     live_key: str | None = None
     policy_version: str = ""
     policy_reason: str | None = None
