@@ -33,6 +33,9 @@ class Dialect:
     def bad_value(self, error: Exception) -> bool:
         return isinstance(error, UnicodeEncodeError | OverflowError)
 
+    def forgo_durability(self) -> None:
+        """For a scratch database, before its first use: commits need not outlast a power cut."""
+
     def lock_sql(self, name: str) -> str | None:
         """Takes a named lock until the transaction ends."""
         return None
@@ -73,6 +76,9 @@ class SQLite(Dialect):
     def _prepare(connection: sqlite3.Connection, _: object) -> None:
         connection.execute("PRAGMA journal_mode=WAL")
         connection.execute("PRAGMA synchronous=FULL")
+
+    def forgo_durability(self) -> None:
+        event.listen(self.engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=OFF"))
 
     def passing(self, error: Exception) -> bool:
         return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
