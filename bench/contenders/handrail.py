@@ -71,7 +71,7 @@ class Entry(Contender):
         return [(await self.app.run(self.asking())).id for _ in range(count)]
 
     async def _resume(self, run_id, answer):
-        await self.app.answer(run_id, answer)
+        await self.app.operator().answer(run_id, answer)
         while (info := await self.app.get(run_id)).status in ("input_required", "waiting", "running"):
             await asyncio.sleep(POLL_SECONDS)
         return info.result

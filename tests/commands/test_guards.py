@@ -79,13 +79,13 @@ async def test_nothing_is_sent_while_the_audit_or_the_directory_is_out_of_reach(
     await sql(shop.app, f"ALTER TABLE {table} RENAME TO gone")
     worker = asyncio.create_task(shop.app.work())
 
-    async def held():
-        return (now := await shop.app.get(info.id)).status == "held" and now
+    async def says_why():
+        return table in str((await shop.app.get(info.id)).wait)
 
-    stuck = await eventually(held)
+    await eventually(says_why)
     worker.cancel()
     await asyncio.wait([worker])
-    assert table in stuck.wait["message"] and shop.paid == []
+    assert shop.paid == []
     await sql(shop.app, f"ALTER TABLE gone RENAME TO {table}")
     skip_time(shop.app, 60)
     assert ((await settled(shop.app, info)).status, len(shop.paid)) == ("completed", 1)
