@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack, overload
 
 from handrail._core.bounds import check_seconds
 from handrail._core.budget import Budget
@@ -18,9 +18,13 @@ from handrail._core.names import check_name, clean_text
 from handrail._core.parameters import Arguments, type_hints
 from handrail._core.values import codec_for, to_json
 from handrail._patterns import parallel
+from handrail._patterns.agent import Agent, AgentOptions, Leash
 from handrail._patterns.ask import DEFAULT_OUTPUT_CAP, Question, ask_work
-from handrail._patterns.results import Outcome
+from handrail._patterns.forks import Goal
+from handrail._patterns.planner import Planner
+from handrail._patterns.results import Outcome, ToolResult
 from handrail._patterns.route import route
+from handrail._patterns.toolbox import Toolbox, Tools
 from handrail._runtime.children import HANDED_BACK, ChildWork
 from handrail._runtime.gate import Gate
 from handrail._runtime.reads import CodeWork, Note
@@ -148,6 +152,77 @@ class Run:
         """End this flow, and have the router that chose it pick another."""
         raise StepFailed(reason, reason=HANDED_BACK)
 
+    async def plan(
+        self,
+        name: str,
+        prompt: str,
+        data: object = None,
+        *,
+        tools: Tools,
+        max_steps: int = 12,
+        model: ModelLike | Sequence[ModelLike] | None = None,
+        max_output_tokens: int = DEFAULT_OUTPUT_CAP,
+    ) -> list[ToolResult]:
+        """Have a model write a plan of calls to `tools`, then check it, save it and carry it out.
+
+        An invalid plan gets one correction and never runs. The results come in the plan's order.
+        """
+        question = Question(name, prompt, data, model, max_output_tokens)
+        planner = Planner(self._gate, question, Toolbox(self._gate, name, tools), max_steps)
+        return await self._gate.inside(name, planner.run)
+
+    @overload
+    async def agent(
+        self, name: str, prompt: str, data: object = None, *, tools: Tools, **options: Unpack[AgentOptions[str]]
+    ) -> str: ...
+    @overload
+    async def agent(
+        self,
+        name: str,
+        prompt: str,
+        data: object = None,
+        *,
+        tools: Tools,
+        returns: type[T],
+        **options: Unpack[AgentOptions[T]],
+    ) -> T: ...
+    @overload
+    async def agent(
+        self,
+        name: str,
+        prompt: str,
+        data: object = None,
+        *,
+        tools: Tools,
+        returns: object,
+        **options: Unpack[AgentOptions[Any]],
+    ) -> Any: ...
+    async def agent(
+        self,
+        name: str,
+        prompt: str,
+        data: object = None,
+        *,
+        tools: Tools,
+        returns: object = str,
+        until: Callable[[Sequence[ToolResult]], Any] | None = None,
+        can_ask: bool = True,
+        denials: int = 1,
+        patience: int = 3,
+        max_result_chars: int = 8000,
+        model: ModelLike | Sequence[ModelLike] | None = None,
+        max_output_tokens: int = DEFAULT_OUTPUT_CAP,
+    ) -> Any:
+        """Let a model call `tools` until it answers, for at most `Budget.step_turns` turns.
+
+        `until` sees the results so far, and ends the step by returning its result in place of None. The step stops
+        at a third identical call, after `patience` turns with nothing new, and at a denial beyond `denials`.
+        """
+        question = Question(name, prompt, data, model, max_output_tokens)
+        leash = Leash(until, can_ask, denials, patience, max_result_chars)
+        agent = Agent(self._gate, question, Toolbox(self._gate, name, tools), codec_for(returns), leash)
+        return await self._gate.inside(name, agent.run)
+
     @overload
     async def step(
         self, name: str, function: Callable[..., Awaitable[T]], /, *args: Any, returns: object = None
@@ -163,7 +238,9 @@ class Run:
         if returns is None and inspect.isroutine(function):
             returns = type_hints(function, name).get("return")
         data = Arguments(to_json(args, f"The input of {name}"), {"args": args}) if args else None
-        return await self._gate.result(CodeWork(name, partial(function, *args), codec_for(returns or Any), data))
+        return await self._gate.result(
+            CodeWork(name, functools.partial(function, *args), codec_for(returns or Any), data)
+        )
 
     @overload
     async def input(self, name: str, question: str) -> str: ...
@@ -187,21 +264,45 @@ class Run:
     ) -> tuple[A, B, C, D]: ...
     @overload
     async def gather(self, *branches: Awaitable[T], limit: int = 64) -> tuple[T, ...]: ...
-    async def gather(self, *branches: Awaitable[Any], limit: int = 64) -> tuple[Any, ...]:
-        """Await steps, or async functions that take steps, in parallel. All settle before the first error is raised."""
-        try:
-            return tuple(
-                parallel.values(await parallel.settle(self._gate, [partial(_same, b) for b in branches], limit))
-            )
-        finally:
-            for branch in filter(inspect.iscoroutine, branches):
-                branch.close()  # any that a halt kept from starting
+    @overload
+    async def gather(self, branches: Mapping[Any, Awaitable[T]], /, *, limit: int = 64) -> dict[Any, T]: ...
+    @overload
+    async def gather(
+        self, *branches: Awaitable[T] | Mapping[Any, Awaitable[T]], limit: int = 64, partial: Literal[True]
+    ) -> list[Outcome[T]]: ...
+    @overload
+    async def gather(
+        self, *branches: Awaitable[T] | Mapping[Any, Awaitable[T]], limit: int = 64, until: Goal
+    ) -> list[Outcome[T]]: ...
+    async def gather(self, *branches: Any, limit: int = 64, partial: bool = False, until: Goal | None = None) -> Any:
+        """Await steps, or async functions that take steps, in parallel. All settle before the first error is raised.
 
-    async def map(self, function: Callable[[A], Awaitable[T]], items: Iterable[A], *, limit: int = 8) -> list[T]:
-        """Like `gather`, over `function(item)` for each item."""
-        if isinstance(items, set | frozenset):
-            raise Invalid("A set has no order that a replay could repeat. Pass sorted(items) to run.map.")
-        return parallel.values(await parallel.settle(self._gate, [partial(function, item) for item in items], limit))
+        One dict labels its branches by its keys. With `partial`, each branch gives an `Outcome` and none raises.
+        `until` does the same, and cancels the other branches once it is true of the outcomes so far.
+        """
+        return await parallel.gather(self._gate, branches, limit, partial, until)
+
+    @overload
+    async def map(self, function: Callable[[A], Awaitable[T]], items: Iterable[A], *, limit: int = 8) -> list[T]: ...
+    @overload
+    async def map(
+        self, function: Callable[[A], Awaitable[T]], items: Iterable[A], *, limit: int = 8, partial: Literal[True]
+    ) -> list[Outcome[T]]: ...
+    @overload
+    async def map(
+        self, function: Callable[[A], Awaitable[T]], items: Iterable[A], *, limit: int = 8, until: Goal
+    ) -> list[Outcome[T]]: ...
+    async def map(
+        self,
+        function: Callable[[A], Awaitable[T]],
+        items: Iterable[A],
+        *,
+        limit: int = 8,
+        partial: bool = False,
+        until: Goal | None = None,
+    ) -> list[Any]:
+        """Like `gather`, over `function(item)` for each item. An outcome's label is its item."""
+        return await parallel.over(self._gate, function, items, limit, partial, until)
 
     async def delegate(self, job: Job[T], *, budget: Budget | None = None) -> T:
         """Run another flow as a durable child, within this run's budget and under `budget` as a further ceiling."""
@@ -230,10 +331,6 @@ class Run:
         item = Evidence(check_name(name, "The name of evidence"), clean_text(str(ref)), _text(version))
         self._gate.branch().evidence[name] = item
         self._gate.claim.kept.cite(item)
-
-
-def _same(awaitable: Awaitable[T]) -> Awaitable[T]:
-    return awaitable
 
 
 def _text(version: object) -> str | None:

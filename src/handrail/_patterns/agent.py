@@ -1,0 +1,194 @@
+"""The tool loop: the model proposes calls, the gate decides, and the outcomes go back to the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypedDict, TypeVar
+
+from handrail._core.bounds import check_count
+from handrail._core.conversation import Exchange, Reply, ToolCall
+from handrail._core.digests import digest
+from handrail._core.entries import Entry, Kind
+from handrail._core.errors import Denied, Invalid, StepError, StepStopped
+from handrail._core.values import Codec, codec_for, dump, load, to_json
+from handrail._patterns import parallel, turns
+from handrail._patterns.ask import Question
+from handrail._patterns.failing import Failing
+from handrail._patterns.repeats import CallKey, Memory
+from handrail._patterns.results import ToolResult
+from handrail._patterns.toolbox import Toolbox, shown_name, tool_result
+from handrail._runtime.gate import Gate
+from handrail._runtime.replay import divergence
+from handrail._runtime.steps import Work
+from handrail._runtime.waits import InputWork
+
+if TYPE_CHECKING:
+    from handrail._models import ModelLike
+
+T = TypeVar("T")
+
+
+class AgentOptions(TypedDict, Generic[T], total=False):
+    until: Callable[[Sequence[ToolResult]], T | None]
+    can_ask: bool
+    denials: int
+    patience: int
+    max_result_chars: int
+    model: ModelLike | Sequence[ModelLike] | None
+    max_output_tokens: int
+
+
+@dataclass(frozen=True)
+class Leash:
+    """An agent's own limits, beside those of the budget."""
+
+    until: Callable[[Sequence[ToolResult]], Any] | None
+    can_ask: bool
+    denials: int
+    patience: int
+    max_result_chars: int
+
+    def __post_init__(self) -> None:
+        check_count(self.denials, "denials", least=0)
+        check_count(self.patience, "patience", least=1)
+        check_count(self.max_result_chars, "max_result_chars", least=1)
+
+
+class _Call(NamedTuple):
+    key: CallKey
+    work: Work
+    said: ToolCall
+
+
+class _Stop(NamedTuple):
+    error: StepError
+    call: _Call
+
+
+@dataclass
+class _Turn:
+    """What came of one reply's calls."""
+
+    observations: list[str] = field(default_factory=list)
+    steps: list[str] = field(default_factory=list)  # of the calls that were not repeats
+    brought_news: bool = False
+    stop: _Stop | None = None
+    goal: Any = None
+
+
+class Agent:
+    """Every decision here rests on the journal alone, so a replay comes to the same place.
+
+    Turns that a retry inherited are remembered, but neither count nor stop it: that is how it continues.
+    """
+
+    def __init__(self, gate: Gate, question: Question, toolbox: Toolbox, returns: Codec, leash: Leash) -> None:
+        self._gate, self._question, self._toolbox, self._returns, self._leash = gate, question, toolbox, returns, leash
+        self._format = turns.TurnFormat(toolbox, returns, can_ask=leash.can_ask)
+        self._memory = Memory()
+        self._history: list[Exchange] = []
+        self._results: list[ToolResult] = []
+        self._turns = self._idle_turns = self._denials = 0
+
+    async def run(self) -> Any:
+        turn = _Turn()
+        while turn.goal is None:
+            work = await self._next_turn(turn)
+            self._format.native = None
+            entry = await self._gate.outcome(work)
+            entry.raise_error()
+            decision = load(entry.result)
+            if "calls" not in decision:
+                return self._gate.value(work, entry._replace(result=dump(decision["answer"])))
+            calls = [self._call(recorded) for recorded in decision["calls"]]
+            turn = await self._act(calls)
+            reply = Reply("", tuple(call.said for call in calls), native=self._format.native)
+            self._history.append(Exchange(reply, tuple(turn.observations)))
+            if entry.inherited:
+                turn.stop = None
+            elif turn.steps:
+                self._count(turn, calls[-1])
+        return turn.goal
+
+    async def _next_turn(self, last: _Turn) -> Work:
+        await self._toolbox.consult_policy()
+        if self._history and self._turns + 1 == self._gate.claim.budget.step_turns:
+            self._history[-1] = replace(self._history[-1], remark=turns.LAST_TURN)
+        prompt = self._question.prompt(schema=None if self._returns.annotation is str else self._returns.schema)
+        prompt = replace(prompt, history=tuple(self._history), tools=self._format.offers())
+        work = self._question.work(prompt, partial(self._format.accept, evidence=last.steps), self._returns)
+        if last.stop is not None:
+            error, call = last.stop
+            return Failing(work, error, dump({"tool": call.work.name, "arguments": load(call.said.arguments)}))
+        if self._history:
+            work.arguments = dump({"turn": len(self._history) + 1})  # the data is stored once, with the first
+        return work
+
+    def _count(self, turn: _Turn, last: _Call) -> None:
+        name, limit = self._question.name, self._gate.claim.budget.step_turns
+        self._turns += 1
+        self._idle_turns = 0 if turn.brought_news else self._idle_turns + 1
+        if turn.stop is None and self._idle_turns >= self._leash.patience:
+            message = f"{name} learned nothing new in {self._idle_turns} turns"
+            turn.stop = _Stop(StepStopped(message, reason="no_progress"), last)
+        if turn.stop is None and limit is not None and self._turns >= limit:
+            message = f"{name} had no answer after {limit} turns; Budget.step_turns sets that limit"
+            turn.stop = _Stop(StepStopped(message, reason="step_turns"), last)
+
+    def _call(self, recorded: dict[str, Any]) -> _Call:
+        if "tool" not in recorded:
+            asking = InputWork(turns.ASK, recorded["question"], codec_for(str))
+            return _Call(CallKey("", digest(recorded)), asking, ToolCall(turns.ASK, dump(recorded)))
+        tool, text = self._toolbox.recorded(recorded["tool"]), to_json(recorded["arguments"], "A call")
+        try:
+            work = self._gate.work_for(tool, tool.parameters.parse(text), "model")
+        except Invalid as error:
+            raise divergence(f"a call to {tool.name}", text, str(error)) from None
+        return _Call(CallKey(tool.name, digest(work.values)), work, ToolCall(shown_name(tool.name), text))
+
+    async def _act(self, calls: list[_Call]) -> _Turn:
+        turn = _Turn()
+        for batch in _batches(calls):
+            await self._run_batch(batch, turn)
+            if self._leash.until is not None and (goal := self._leash.until(tuple(self._results))) is not False:
+                turn.goal = goal
+            if turn.stop is not None or turn.goal is not None:
+                break
+        turn.observations += ["Not run, as you were stopped."] * (len(calls) - len(turn.observations))
+        return turn
+
+    async def _run_batch(self, batch: list[_Call], turn: _Turn) -> None:
+        runaway = next((index for index, call in enumerate(batch) if self._memory.is_runaway(call.key)), None)
+        allowed = batch[:runaway]
+        fresh = {call.key: call.work for call in allowed if call.key not in self._memory.outcomes}
+        entries = await parallel.together(self._gate, [partial(self._gate.outcome, work) for work in fresh.values()])
+        outcomes = dict(zip(fresh, entries, strict=True))
+        for call in allowed:
+            if entry := outcomes.pop(call.key, None):
+                self._learn(call, entry, turn)
+            seen = turns.observation(entry or self._memory.outcomes[call.key], self._leash.max_result_chars)
+            turn.observations.append(seen if entry else turns.REPEATED + seen)
+        if runaway is not None:
+            message = f"{self._question.name} called {batch[runaway].work.name} three times with the same arguments"
+            turn.stop = _Stop(StepStopped(message, reason="repeat"), batch[runaway])
+            turn.observations.append(turns.RUNAWAY)
+
+    def _learn(self, call: _Call, entry: Entry, turn: _Turn) -> None:
+        turn.steps.append(entry.step)
+        turn.brought_news |= self._memory.learn(call.key, entry)
+        if entry.error is None and call.work.tool is not None:
+            self._results.append(tool_result(self._gate, call.work, entry))
+        if entry.error == Denied.__name__:
+            self._denials += 1
+            if self._denials > self._leash.denials:
+                turn.stop = _Stop(Denied(entry.details["message"], reason=entry.details["reason"]), call)
+
+
+def _batches(calls: list[_Call]) -> Iterator[list[_Call]]:
+    """Neighbouring reads go together. Anything else goes alone, in its place."""
+    for are_reads, group in groupby(calls, key=lambda call: call.work.kind == Kind.READ):
+        neighbours = list(group)
+        yield from [neighbours] if are_reads else ([call] for call in neighbours)

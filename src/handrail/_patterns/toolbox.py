@@ -1,0 +1,60 @@
+"""The tools that a step grants to a model, and the way from a model's call to the gate."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from handrail._core.entries import Entry
+from handrail._core.errors import Invalid
+from handrail._core.names import clean_text
+from handrail._core.tools import Tool
+from handrail._core.values import load
+from handrail._patterns.results import ToolResult
+from handrail._runtime.gate import Gate
+from handrail._runtime.replay import divergence
+from handrail._runtime.steps import Work
+
+Tools = Sequence[Tool[..., Any]]
+_LONGEST_NAME = 64  # the strictest provider's limit, like the alphabet below
+
+
+def shown_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:_LONGEST_NAME]
+
+
+class Toolbox:
+    def __init__(self, gate: Gate, step: str, tools: Tools) -> None:
+        self._gate, self._step = gate, step
+        self.granted: dict[str, Tool[..., Any]] = {}  # by the name that the model sees
+        self.permitted: dict[str, Tool[..., Any]] = {}
+        if not isinstance(tools, Sequence) or not all(isinstance(tool, Tool) for tool in tools):
+            raise Invalid(f"tools= of {step} must be a list of functions marked with @app.read or @app.command.")
+        for tool in tools:
+            if gate.claim.runtime.registry.tools.get(tool.name) is not tool:
+                raise Invalid(f"{tool.name} belongs to another app. A flow can use only its own app's tools.")
+            if (other := self.granted.setdefault(shown_name(tool.name), tool)) is not tool:
+                raise Invalid(f"{tool.name} and {other.name} would look the same to a model. Rename one.")
+
+    async def consult_policy(self) -> None:
+        """Hiding a tool only saves the model a turn. It is the gate that enforces policy."""
+        self.permitted = {name: tool for name, tool in self.granted.items() if not await self._gate.forbids(tool)}
+
+    def find(self, name: str) -> Tool[..., Any]:
+        if (tool := self.granted.get(name)) is None:
+            known = ", ".join(self.permitted) or "none"
+            raise Invalid(f"There is no tool {clean_text(name, 80)!r}. The tools are: {known}.")
+        return tool
+
+    def recorded(self, name: str) -> Tool[..., Any]:
+        """A tool that the journal names. If the step no longer grants it, the run is held."""
+        if (tool := self.granted.get(shown_name(name))) is None:
+            raise divergence(f"the tools of {self._step}", f"a call to {name}", "that tool is not granted")
+        return tool
+
+
+def tool_result(gate: Gate, work: Work, entry: Entry) -> ToolResult:
+    """Raises the step's error, if it has one."""
+    value = gate.value(work, entry)
+    return ToolResult(work.name, entry.details.get("edited") or load(work.arguments), value)
