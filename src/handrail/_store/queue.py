@@ -1,55 +1,192 @@
-"""Finding the runs and commands that are due."""
+"""Finding the runs and commands that are due, fairly between tenants.
 
-from collections.abc import Collection
+Both tables have an index on app, tenant and due time. A look costs one probe of it for each tenant that has anything
+due or timed, however many rows there are. Where a column has `+ ""` or `+ 0`, that keeps the planner off its index.
+"""
 
-from sqlalchemy import or_, select, tuple_
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from sqlalchemy import ColumnElement, Integer, Table, Text, bindparam, cast, false, literal, or_, select
 
 from handrail._core.lifecycle import CommandStatus, Status
-from handrail._store import claims, commands
-from handrail._store.claims import Claimed
-from handrail._store.runs import LIVE
+from handrail._store import claims, commands, tenants
+from handrail._store.claims import LAPSED, Claimed
+from handrail._store.runs import LIVE, NOW
 from handrail._store.schema import runs
+from handrail._store.shares import Room, deal
 from handrail._store.starts import Lease
-from handrail._store.transaction import Transaction
+from handrail._store.transaction import Query, Transaction
 
-_TIMED = [CommandStatus.PROPOSED.value, CommandStatus.SENDING.value]
+T = TypeVar("T")
+# Workers that died under a run with no step done. From here on, a worker takes only one such run at a time, so that
+# the next death, which holds the run, does not also hold its neighbours.
+SUSPECT_STALLS = 2
+_TIMED = (CommandStatus.PROPOSED.value, CommandStatus.SENDING.value)
+_APP, _TENANT, _LIMIT = bindparam("app"), bindparam("tenant"), bindparam("most", type_=Integer)
 
 
-def claim_runs(
-    tx: Transaction, app: str, flows: Collection[tuple[str, str]], lease: Lease, limit: int
-) -> list[Claimed]:
-    due = (
-        select(runs.c.id)
-        .where(runs.c.app == app, runs.c.due_at <= tx.now, runs.c.mode == LIVE)
-        .where(tuple_(runs.c.flow, runs.c.version).in_(list(flows)))
-        .order_by(runs.c.due_at)
-        .limit(limit)
-        .with_for_update(skip_locked=True)
+class Skills(NamedTuple):
+    """What a worker can do."""
+
+    app: str
+    flows: tuple[tuple[str, str], ...]  # names and versions
+    tools: tuple[str, ...]
+
+
+class Taken(NamedTuple, Generic[T]):
+    items: list[T]
+    next_in: float  # seconds until more is due; 0 if some that is due was left
+
+
+class Due(NamedTuple):
+    id: str
+    tenant: str
+
+
+class _Queries(NamedTuple):
+    heads: Query
+    due: Query
+    in_flight: Query
+
+
+def _heads(table: Table, known: ColumnElement[bool]) -> Query:
+    """Each tenant's earliest due time, by hopping through the index from one tenant to the next."""
+
+    def first(column: str, where: ColumnElement[bool]) -> Any:
+        query = select(table.c[column]).where(table.c.app == _APP, table.c.due_at.is_not(None), known, where)
+        return query.order_by(table.c.tenant, table.c.due_at).limit(1).correlate_except(table).scalar_subquery()
+
+    hops = select(cast(literal(""), Text).label("tenant")).cte("hops", recursive=True)
+    hops = hops.union_all(select(first("tenant", table.c.tenant > hops.c.tenant)).where(hops.c.tenant.is_not(None)))
+    return Query(select(hops.c.tenant, first("due_at", table.c.tenant == hops.c.tenant)).where(hops.c.tenant != ""))
+
+
+def _due(table: Table, known: ColumnElement[bool], *columns: Any) -> Query:
+    query = select(table.c.id, *columns).where(table.c.app == _APP, table.c.tenant == _TENANT, table.c.due_at <= NOW)
+    return Query(query.where(known).order_by(table.c.due_at).limit(_LIMIT).with_for_update(skip_locked=True))
+
+
+@lru_cache(maxsize=16)
+def _of_runs(flows: tuple[tuple[str, str], ...]) -> _Queries:
+    named = (runs.c.flow + "\n" + runs.c.version).in_([f"{name}\n{version}" for name, version in flows])
+    known = (runs.c.mode == LIVE) & (named if flows else false())
+    strikes = runs.c.stalls + LAPSED
+    running = select(runs.c.id).where(runs.c.status == Status.RUNNING.value, runs.c.app + "" == _APP, known)
+    return _Queries(
+        _heads(runs, known),
+        _due(runs, known & (strikes < bindparam("strikes", type_=Integer)), strikes, runs.c.owner),
+        Query(running.limit(1)),
     )
-    return [claimed for (run_id,) in tx.all(due) if (claimed := claims.claim(tx, run_id, lease))]
 
 
-def claim_commands(tx: Transaction, app: str, names: Collection[str], seconds: float, limit: int) -> list[str]:
+@lru_cache(maxsize=16)
+def _of_commands(tools: tuple[str, ...]) -> _Queries:
+    table = commands.table
+    named = table.c.name.in_(tools) if tools else false()
+    known = or_(named, (table.c.status + "").in_(_TIMED))  # any worker can expire one, or find its sender gone
+    about_to_leave = named & (table.c.status == CommandStatus.QUEUED.value) & table.c.due_at.is_not(None)
+    about_to_leave &= table.c.reason.is_(None) | (table.c.due_at <= NOW + 0.5)
+    under_way = select(table.c.id).where(
+        table.c.app + "" == _APP, or_(table.c.status == CommandStatus.SENDING.value, about_to_leave)
+    )
+    return _Queries(_heads(table, known), _due(table, known, table.c.status), Query(under_way.limit(1)))
+
+
+_ON_TRIAL = Query(
+    select(runs.c.id)
+    .where(runs.c.status == Status.RUNNING.value, runs.c.owner == bindparam("owner"), runs.c.stalls >= SUSPECT_STALLS)
+    .where(runs.c.due_at + 0 > NOW)
+    .limit(1)
+)
+_HIDE_COMMAND = Query(commands.table.update().where(commands.table.c.id == bindparam("command_id")))
+
+
+def next_run_in(tx: Transaction, skills: Skills) -> float:
+    return _next_in(tx, dict(tx.all(_of_runs(skills.flows).heads, app=skills.app)).values())
+
+
+def next_command_in(tx: Transaction, skills: Skills) -> float:
+    return _next_in(tx, dict(tx.all(_of_commands(skills.tools).heads, app=skills.app)).values())
+
+
+def claim_runs(tx: Transaction, skills: Skills, lease: Lease, room: Room) -> Taken[Claimed]:
+    locked, next_in = lock_runs(tx, skills, room, lease.owner)
+    return Taken(claims.claim_locked(tx, [run.id for run in locked], lease), next_in)
+
+
+def lock_runs(tx: Transaction, skills: Skills, room: Room, owner: str) -> Taken[Due]:
+    """The due runs that the worker `owner` should take next."""
+    queries = _of_runs(skills.flows)
+    heads = dict(tx.all(queries.heads, app=skills.app))
+    if not (due := _due_now(tx, heads)):
+        return Taken([], _next_in(tx, heads.values()))
+    suspect: str | None = None  # the one that is taken; "" if the worker already has one
+
+    def pick(tenant: str, most: int) -> list[Due]:
+        nonlocal suspect
+        wanted = {"app": skills.app, "tenant": tenant, "now": tx.now, "most": most}
+        rows = tx.all(queries.due, **wanted, strikes=2**31 - 1)
+        if suspects := [row for row in rows if row[1] >= SUSPECT_STALLS]:
+            if suspect is None:
+                suspect = "" if has_suspect(tx, owner) else suspects[0][0]
+            rows = [row for row in suspects if row[0] == suspect] + tx.all(
+                queries.due, **wanted, strikes=SUSPECT_STALLS
+            )
+        # After an outage a worker finds its own leases lapsed. It renews those, and does not start them again.
+        return [Due(run_id, tenant) for run_id, _, by in rows[:most] if by != owner or run_id not in room.working]
+
+    return Taken(_fairly(room, due, tenants.headroom(tx, due), pick), 0.0)
+
+
+def has_suspect(tx: Transaction, owner: str) -> bool:
+    return tx.first(_ON_TRIAL, owner=owner, now=tx.now) is not None
+
+
+def claim_commands(tx: Transaction, skills: Skills, seconds: float, room: Room) -> Taken[Due]:
     """Due commands, for `Dispatcher.attend`. Those that will take a while are hidden from others for `seconds`."""
-    table = commands.table
-    due = (
-        select(table.c.id, table.c.status)
-        .where(table.c.app == app, table.c.due_at <= tx.now)
-        .where(or_(table.c.name.in_(list(names)), table.c.status.in_(_TIMED)))
-        .order_by(table.c.due_at)
-        .limit(limit)
-        .with_for_update(skip_locked=True)
+    queries = _of_commands(skills.tools)
+    heads = dict(tx.all(queries.heads, app=skills.app))
+    slow: set[str] = set()
+
+    def pick(tenant: str, most: int) -> list[Due]:
+        rows = tx.all(queries.due, app=skills.app, tenant=tenant, now=tx.now, most=most)
+        rows = [row for row in rows if row[0] not in room.working]
+        slow.update(command_id for command_id, status in rows if status not in _TIMED)
+        return [Due(command_id, tenant) for command_id, _ in rows]
+
+    picked = _fairly(room, _due_now(tx, heads), {}, pick)
+    tx.run_many(_HIDE_COMMAND, [{"command_id": c.id, "due_at": tx.now + seconds} for c in picked if c.id in slow])
+    return Taken(picked, _next_in(tx, heads.values()))
+
+
+def is_idle(tx: Transaction, skills: Skills) -> bool:
+    """Whether nothing is due, and no worker, alive or dead, has any of this work in hand."""
+    return not (
+        min(next_run_in(tx, skills), next_command_in(tx, skills)) == 0
+        or tx.first(_of_runs(skills.flows).in_flight, app=skills.app)
+        or tx.first(_of_commands(skills.tools).in_flight, app=skills.app, now=tx.now)
     )
-    rows = tx.all(due)
-    if slow := [command_id for command_id, status in rows if status not in _TIMED]:
-        tx.run(table.update().where(table.c.id.in_(slow)), due_at=tx.now + seconds)
-    return [command_id for command_id, _ in rows]
 
 
-def in_flight(tx: Transaction, app: str, flows: Collection[tuple[str, str]]) -> bool:
-    """Whether some worker, alive or dead, holds a lease on this app's work."""
-    table = commands.table
-    running = select(runs.c.id).where(runs.c.status == Status.RUNNING.value, runs.c.app == app, runs.c.mode == LIVE)
-    running = running.where(tuple_(runs.c.flow, runs.c.version).in_(list(flows)))
-    sending = select(table.c.id).where(table.c.status == CommandStatus.SENDING.value, table.c.app == app)
-    return bool(tx.first(running.limit(1)) or tx.first(sending.limit(1)))
+def _fairly(room: Room, due: list[str], headroom: Mapping[str, int], pick: Callable[[str, int], list[T]]) -> list[T]:
+    """Places that a tenant cannot fill are dealt again to the others."""
+    picked: dict[str, list[T]] = {}
+    while dealt := deal(room, due, headroom, Counter({tenant: len(items) for tenant, items in picked.items()})):
+        for tenant, more in dealt.items():
+            wanted = len(picked.get(tenant, ())) + more
+            picked[tenant] = pick(tenant, wanted)
+            if len(picked[tenant]) < wanted:
+                due = [other for other in due if other != tenant]
+    return [item for items in picked.values() for item in items]
+
+
+def _due_now(tx: Transaction, heads: Mapping[str, float]) -> list[str]:
+    return [tenant for tenant, due_at in heads.items() if due_at <= tx.now]
+
+
+def _next_in(tx: Transaction, due_times: Collection[float]) -> float:
+    return max(min(due_times) - tx.now, 0.0) if due_times else math.inf

@@ -86,7 +86,10 @@ def fire(tx: Transaction, draft: RunRow, schedule: Schedule, tick: float) -> boo
     elif user is not None and user.removed:
         _skip(tx, row, schedule, tick, f"{user.name} has been removed")
     else:
-        run = runs.by_key(tx, draft.app, draft.tenant, draft.key or "") or starts.start(tx, draft, Actor(schedule.user)).run
+        run = (
+            runs.by_key(tx, draft.app, draft.tenant, draft.key or "")
+            or starts.start(tx, draft, Actor(schedule.user)).run
+        )
         _update(tx, row, seen_until=tick, last_tick=tick, last_run_id=run.id)
     return True
 

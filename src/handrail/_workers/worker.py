@@ -1,103 +1,171 @@
-"""Works an app's queues: runs in one pool, commands in another."""
+"""Works an app's queues: runs in one pool, commands in another, and each chore on its own."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Collection
+from functools import partial
 from typing import Any
 
 from handrail._core.errors import Unavailable
 from handrail._runtime.advance import advance_claimed
 from handrail._runtime.dispatcher import POOL_SIZE
 from handrail._runtime.runtime import Runtime
-from handrail._store import presence, queue
+from handrail._store import hints, presence, queue
+from handrail._store.queue import Skills
+from handrail._store.shares import Room
+from handrail._store.transaction import Transaction
 from handrail._workers.chores import CHORES
+from handrail._workers.pools import Pool
+from handrail._workers.scheduler import Scheduler
 
 log = logging.getLogger("handrail")
-POLL_SECONDS = 0.25
 DEFAULT_CONCURRENCY = 64
+DRAIN_SECONDS = 20.0  # with the dispatcher's closing, within the 30 that orchestrators commonly allow
+CHORE_SECONDS = 1.0
+BUSY_CHORE_SECONDS = 0.2
+LONGEST_CHORE_PAUSE = 30.0  # after failures in a row
+IDLE_CHECK_SECONDS = 0.01
+Chore = Callable[[], Awaitable[bool]]
 
 
 class Worker:
     def __init__(self, runtime: Runtime, *, concurrency: int = DEFAULT_CONCURRENCY) -> None:
         self._runtime = runtime
-        self._concurrency = concurrency
-        self._runs: set[asyncio.Task[Any]] = set()
-        self._commands: set[asyncio.Task[Any]] = set()
-        self._wake = asyncio.Event()
+        self._runs = Pool(concurrency)
+        self._commands = Pool(POOL_SIZE)
+        self._feeds = {self._runs: self._take_runs, self._commands: self._take_commands}
+        self._chores: list[Chore] = [Scheduler(runtime).start_due, *(partial(chore, runtime) for chore in CHORES)]
 
-    async def work(self, *, until_idle: bool = False) -> None:
-        """Until cancelled; or with `until_idle`, until nothing is due and no lease is left to wait out."""
-        runtime = self._runtime
-        runtime.db.listeners.add(self._wake.set)
-        background = asyncio.create_task(self._background())
+    async def work(self, *, until_idle: bool = False, stop: asyncio.Event | None = None) -> None:
+        """Until cancelled, which hands runs back at once; until `stop`, which first lets their steps commit; or with
+        `until_idle`, until nothing is due and no lease is left to wait out."""
+        db, spawn = self._runtime.db, asyncio.create_task
+        db.listeners.add(self._wake)
+        turns = [asyncio.Lock() for _ in self._chores]
+        feeders = [spawn(pool.feed(take)) for pool, take in self._feeds.items()]
+        tasks = [*feeders, spawn(hints.watch(db.dialect, self._wake)), spawn(self._be_present())]
+        tasks += [spawn(_keep_doing(chore, turn)) for chore, turn in zip(self._chores, turns, strict=True)]
+        tasks += [spawn(self._until_idle(turns))] if until_idle else []
+        stopping = spawn((stop or asyncio.Event()).wait())
         try:
-            while True:
-                self._wake.clear()
-                try:
-                    busy = bool(self._runs or self._commands)
-                    if not await self._take() and until_idle and not busy and await self._is_idle():
-                        return
-                except Unavailable as error:
-                    log.warning("%s", error)
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(POLL_SECONDS):
-                        await self._wake.wait()
+            done, _ = await asyncio.wait([*tasks, stopping], return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
+            await self._drain(feeders)
         finally:
-            runtime.db.listeners.discard(self._wake.set)
-            tasks = [background, *self._runs, *self._commands]
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
-            with contextlib.suppress(Unavailable):
-                await runtime.db.write(presence.leave, runtime.lease.owner)
+            db.listeners.discard(self._wake)
+            await self._halt(feeders, [*tasks, stopping])
 
-    async def _take(self) -> bool:
-        runtime, app = self._runtime, self._runtime.config.name
-        commands, runs = [], []
-        if (room := POOL_SIZE - len(self._commands)) > 0:
-            names = list(runtime.registry.tools)
-            commands = await runtime.db.write(queue.claim_commands, app, names, runtime.lease.seconds, room)
-            for command_id in commands:
-                self._spawn(self._commands, runtime.dispatcher.attend(command_id, claimed=True))
-        if (room := self._concurrency - len(self._runs)) > 0:
-            runs = await runtime.db.write(queue.claim_runs, app, list(runtime.registry.flows), runtime.lease, room)
-            for claimed in runs:
-                self._spawn(self._runs, advance_claimed(runtime, claimed))
-        return bool(commands or runs)
+    @property
+    def _skills(self) -> Skills:
+        registry = self._runtime.registry
+        return Skills(self._runtime.config.name, tuple(registry.flows), tuple(registry.tools))
+
+    def _wake(self) -> None:
+        for pool in self._feeds:
+            pool.wake.set()
+
+    def _close(self) -> None:
+        for pool in (self._runs, *self._feeds):
+            pool.close()
+
+    async def _take_runs(self, room: Room) -> float:
+        runtime = self._runtime
+        if next_in := await self._peek(self._runs, queue.next_run_in):
+            return next_in
+        taken = await runtime.db.write(queue.claim_runs, self._skills, runtime.lease, room)
+        for claimed in taken.items:
+            self._runs.spawn(claimed.run.id, claimed.run.tenant, advance_claimed(runtime, claimed))
+        return taken.next_in
+
+    async def _take_commands(self, room: Room) -> float:
+        runtime = self._runtime
+        if next_in := await self._peek(self._commands, queue.next_command_in):
+            return next_in
+        taken = await runtime.db.write(queue.claim_commands, self._skills, runtime.lease.seconds, room)
+        for command in taken.items:
+            self._commands.spawn(command.id, command.tenant, runtime.dispatcher.attend(command.id, claimed=True))
+        return taken.next_in
+
+    async def _peek(self, pool: Pool, next_in: Callable[[Transaction, Skills], float]) -> float:
+        """On SQLite, an idle pool reads first, so as not to take the one write lock for nothing."""
+        db = self._runtime.db
+        return await db.read(next_in, self._skills) if pool.resting and db.dialect.single_writer else 0.0
+
+    async def _until_idle(self, turns: list[asyncio.Lock]) -> None:
+        """Chores go first, as one may make work; and last, as work leaves some for them."""
+        pause = IDLE_CHECK_SECONDS
+        while True:
+            if await self._is_idle():
+                busy = False
+                for chore, turn in zip(self._chores, turns, strict=True):
+                    busy |= bool(await _do(chore, turn))
+                if not busy and await self._is_idle():
+                    return
+                continue
+            in_hand = [*self._runs.tasks, *self._commands.tasks]
+            await (asyncio.wait(in_hand) if in_hand else asyncio.sleep(pause))
+            pause = IDLE_CHECK_SECONDS if in_hand else min(pause * 2, 0.1)
 
     async def _is_idle(self) -> bool:
-        runtime = self._runtime
-        if await runtime.db.read(queue.in_flight, runtime.config.name, list(runtime.registry.flows)):
-            return False
-        for chore in CHORES:
-            while await chore(runtime):
-                pass
-        return not await self._take()
+        def in_hand() -> bool:
+            return bool(self._runs.tasks or self._commands.tasks)
 
-    async def _background(self) -> None:
+        return not in_hand() and await self._runtime.db.read(queue.is_idle, self._skills) and not in_hand()
+
+    async def _be_present(self) -> None:
         runtime = self._runtime
+        owner, seconds = runtime.lease
         while True:
             with contextlib.suppress(Unavailable):
-                await runtime.db.write(
-                    presence.beat,
-                    runtime.lease.owner,
-                    runtime.config.name,
-                    runtime.lease.seconds,
-                    capacity=self._concurrency,
-                    busy=len(self._runs),
-                )
-                for chore in CHORES:
-                    await chore(runtime)
-            await asyncio.sleep(min(runtime.lease.seconds / 3, 1.0))
+                load = {"capacity": self._runs.size, "busy": len(self._runs.tasks)}
+                await runtime.db.write(presence.beat, owner, runtime.config.name, seconds, **load)
+            await asyncio.sleep(min(seconds / 3, 5.0))
 
-    def _spawn(self, pool: set[asyncio.Task[Any]], work: Coroutine[Any, Any, Any]) -> None:
-        def done(task: asyncio.Task[Any]) -> None:
-            pool.discard(task)
-            self._wake.set()
-            if not task.cancelled() and (error := task.exception()) is not None:
-                log.error("Work was left for its lease to lapse.", exc_info=error)
+    async def _drain(self, feeders: Collection[asyncio.Task[None]]) -> None:
+        self._close()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(DRAIN_SECONDS):
+                await asyncio.wait(feeders)
+                await asyncio.sleep(0)  # lets the runs that were claimed last begin, so that they can be told
+                self._runtime.leases.hand_over(self._runs.room.working)
+                if in_hand := [*self._runs.tasks, *self._commands.tasks]:
+                    await asyncio.wait(in_hand)
 
-        task = asyncio.create_task(work)
-        pool.add(task)
-        task.add_done_callback(done)
+    async def _halt(self, feeders: Collection[asyncio.Task[None]], tasks: Collection[asyncio.Task[Any]]) -> None:
+        self._close()
+        await asyncio.wait(feeders, timeout=1.0)  # a claim that is being committed must be handed back too
+        await _cancel(tasks)
+        await _cancel([*self._runs.tasks, *self._commands.tasks])
+        with contextlib.suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(1.0):
+                await self._runtime.db.write(presence.leave, self._runtime.lease.owner)
+
+
+async def _cancel(tasks: Collection[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.wait(tasks)
+
+
+async def _keep_doing(chore: Chore, turn: asyncio.Lock) -> None:
+    pause = CHORE_SECONDS
+    while True:
+        did = await _do(chore, turn)
+        pause = min(pause * 2, LONGEST_CHORE_PAUSE) if did is None else CHORE_SECONDS
+        await asyncio.sleep(BUSY_CHORE_SECONDS if did else pause)
+
+
+async def _do(chore: Chore, turn: asyncio.Lock) -> bool | None:
+    """Whether it did anything; None if it failed."""
+    try:
+        async with turn:
+            return await chore()
+    except Unavailable as error:
+        log.warning("%s", error)
+        return False
+    except Exception:
+        log.exception("A worker's chore failed, and will be tried again.")
+        return None

@@ -1,0 +1,114 @@
+"""One trial: start the runs, play the approver, and bring on the faults as the work goes on."""
+
+import asyncio
+import random
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from chaos.faults import Fleet
+from chaos.refunds import build
+from chaos.verdict import RATIONED, make_orders, ration, violations
+from handrail import HandrailError
+from handrail._core.errors import Unavailable
+from handrail._core.lifecycle import OPEN
+from handrail._demo.sandbox import Provider
+
+FAULTS = ("SIGKILL", "SIGSTOP", "SIGKILL", "PostgreSQL restart")
+RUNS_A_FAULT = 50
+STUCK_SECONDS = 90  # with no run ending
+
+
+@dataclass
+class Report:
+    violations: dict[str, list[str]]
+    facts: dict[str, object]
+    faults: Counter
+
+
+async def trial(postgres, folder: Path, *, runs: int, keys: str, seed: int) -> Report:
+    db, began = postgres.create_database(), time.monotonic()
+    app = build(db, folder, honour_keys=keys == "honoured", seed=seed)
+    orders, approved = make_orders(runs, seed), set()
+    settings = {"HANDRAIL_DB": db, "CHAOS_FOLDER": str(folder), "CHAOS_KEYS": keys, "CHAOS_SEED": str(seed)}
+    (folder / "model.log").touch()
+    async with app:
+        await _prepare(app, orders)
+        with Fleet(postgres, settings, folder / "workers.log") as fleet:
+            async with asyncio.TaskGroup() as tasks:
+                tormentor = tasks.create_task(_torment(app, fleet, runs, random.Random(seed)))
+                resumed = await _attend(app, orders, approved, tormentor)
+                tormentor.cancel()
+        ended = await _all_runs(app)
+        takeovers = await _number(app, "SELECT sum(recoveries) FROM handrail_runs")
+        unknown = await _number(app, "SELECT count(*) FROM handrail_audit WHERE action = 'command.unknown'")
+    payments, model_calls = Provider(folder / "provider.db").payments(), (folder / "model.log").read_text().split()
+    facts = {
+        **Counter(run.status.value for run in ended.values()),
+        "payments": len(payments),
+        "approved": len(approved),
+        "model calls": len(model_calls),
+        "takeovers": takeovers,
+        "unknown outcomes": unknown,
+        "held and resumed": resumed,
+        "seconds": round(time.monotonic() - began),
+    }
+    found = violations(orders, payments=payments, model_calls=model_calls, approved=approved, runs=ended)
+    return Report(found, facts, fleet.faults)
+
+
+async def _prepare(app, orders):
+    for tenant in {order.tenant for order in orders}:
+        await app.operator("dana", tenant=tenant).add_user("dana", roles=["finance"])
+    await app.operator("dana", tenant=RATIONED).set_allowance(per="month", tokens=ration(orders))
+    settle = app._registry.flow("settle")
+    for order in orders:
+        job = settle(order.payment, order.amount, order.questions)
+        await app.start(job, key=order.payment, tenant=order.tenant, user="lee")
+
+
+async def _torment(app, fleet, runs, dice):
+    """Faults keep pace with the runs that end, so that a fast machine and a slow one meet as many."""
+    count = max(runs // RUNS_A_FAULT, len(FAULTS))
+    for number in range(count):
+        while runs - await _open_runs(app) < 0.9 * runs * (number + 0.5) / count:
+            await asyncio.sleep(0.05)
+        await fleet.suffer(FAULTS[number % len(FAULTS)], dice)
+
+
+async def _attend(app, orders, approved, tormentor) -> int:
+    """Decide and resume as an operator would, until every run has ended or none ends any more."""
+    dana, by_id = app.operator("dana"), {order.payment: order for order in orders}
+    left, moved_at, resumed = len(orders), time.monotonic(), 0
+    while (left or not tormentor.done()) and time.monotonic() - moved_at < STUCK_SECONDS:
+        with suppress(Unavailable):
+            for proposal in await dana.approvals():
+                if (order := by_id[proposal.arguments["payment"]]).approvable:
+                    approved.add(order.payment)
+                await (dana.approve if order.approvable else dana.reject)(proposal.id, digest=proposal.digest)
+            for run in await dana.runs(status="held"):
+                with suppress(HandrailError):  # one that was held by an outage goes on by itself
+                    await dana.resume(run.id)
+                    resumed += 1
+        if (now_left := await _open_runs(app)) != left:
+            left, moved_at = now_left, time.monotonic()
+        await asyncio.sleep(0.2)
+    return resumed
+
+
+async def _all_runs(app):
+    found, after = {}, None
+    while page := await app.operator().runs(after=after, limit=1000):
+        found |= {run.key: run for run in page}
+        after = page[-1].id
+    return found
+
+
+async def _open_runs(app) -> int:
+    return await _number(app, f"SELECT count(*) FROM handrail_runs WHERE status IN {tuple(map(str, OPEN))}")
+
+
+async def _number(app, query: str) -> int:
+    return int(await app._runtime.db.read(lambda tx: tx.sql(query).fetchone()[0]))

@@ -1,0 +1,55 @@
+"""Starts the runs of scheduled flows. Every worker does; the database lets one through for each tick."""
+
+import logging
+from typing import Any
+
+from handrail._core.errors import Unavailable
+from handrail._core.flows import Flow
+from handrail._core.instants import instant
+from handrail._core.schedules import Schedule, tick_inputs, ticks_after, ticks_to_run
+from handrail._runtime.drafts import draft_run
+from handrail._runtime.runtime import Runtime
+from handrail._store import schedules
+
+log = logging.getLogger("handrail")
+RECHECK_SECONDS = 30.0  # in case this machine's clock and the database's drift apart
+
+
+class Scheduler:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._registered = False
+        self._look_at: dict[str, float] = {}  # by flow, on this machine's clock
+
+    async def start_due(self) -> bool:
+        runtime, flows = self._runtime, self._runtime.registry.current
+        if not self._registered:
+            await runtime.db.write(schedules.register, runtime.config.name, {n: f.schedule for n, f in flows.items()})
+            self._registered = True
+        started = False
+        for name, flow in list(flows.items()):
+            if flow.schedule is not None and self._look_at.get(name, 0.0) <= runtime.db.local_time():
+                try:
+                    started |= await self._attend(flow, flow.schedule)
+                except Unavailable:
+                    raise
+                except Exception:  # such as a budget rule that raises; the other schedules go on
+                    log.exception("The scheduled run of %s could not be started.", name)
+                    self._look_at[name] = runtime.db.local_time() + RECHECK_SECONDS
+        return started
+
+    async def _attend(self, flow: Flow[..., Any], schedule: Schedule) -> bool:
+        runtime, db, app = self._runtime, self._runtime.db, self._runtime.config.name
+        seen_until, now = await db.write(schedules.position, app, flow.name, schedule)
+        if (ahead := next(ticks_after(schedule, seen_until), float("inf")) - now) > 0:
+            self._look_at[flow.name] = db.local_time() + min(ahead, RECHECK_SECONDS)
+            return False
+        if not (ticks := ticks_to_run(schedule, seen_until, now)):
+            return await db.write(schedules.pass_over, app, flow.name, schedule, now)
+        for done, tick in enumerate(ticks):
+            job = flow(**tick_inputs(flow.function, schedule, tick))
+            draft = draft_run(runtime, job, key=None, tenant=schedule.tenant, user=schedule.user)
+            key = f"schedule/{flow.name}/{instant(tick):%Y-%m-%dT%H:%M:%SZ}"
+            if not await db.write(schedules.fire, draft._replace(key=key), schedule, tick):
+                return done > 0
+        return True

@@ -1,0 +1,110 @@
+"""A worker whose runs come through Temporal. Commands, schedules and notices stay on the database's queues."""
+
+import asyncio
+import logging
+from collections.abc import Collection
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.common import Priority
+from temporalio.service import RPCError
+from temporalio.worker import Worker as Poller
+
+from handrail._app.app import App
+from handrail._core.bounds import check_count
+from handrail._core.digests import short_hash
+from handrail._runtime.advance import advance_claimed
+from handrail._store import handoffs
+from handrail._store.queue import Due
+from handrail._store.shares import Room
+from handrail._workers.pools import Pool
+from handrail._workers.worker import DEFAULT_CONCURRENCY, Worker
+from handrail.temporal._calls import Calls, calls_queue
+from handrail.temporal._workflow import ADVANCE, Carrier, runs_queue
+
+log = logging.getLogger("handrail")
+RELAYED_AT_ONCE = 64
+LONGEST_FAIRNESS_KEY = 64  # bytes
+
+
+async def work(
+    app: App, client: Client, *, concurrency: int = DEFAULT_CONCURRENCY, stop: asyncio.Event | None = None
+) -> None:
+    """Be a worker of an open app on the client's namespace, until cancelled. Set `stop` to drain gracefully."""
+    await TemporalWorker(app, client, check_count(concurrency, "concurrency", least=1)).serve(stop)
+
+
+class TemporalWorker(Worker):
+    def __init__(self, app: App, client: Client, concurrency: int) -> None:
+        super().__init__(app._runtime, concurrency=concurrency)
+        self._client = client
+        self._feeds = {Pool(RELAYED_AT_ONCE): self._relay, self._commands: self._take_commands}
+        self._relayed_last = ""
+        self._heartbeat_seconds = max(self._runtime.lease.seconds, 3.0)
+        self._pollers = [
+            Poller(
+                client,
+                task_queue=runs_queue(app.name),
+                workflows=[Carrier],
+                activities=[self._advance],
+                max_concurrent_activities=concurrency,
+                max_cached_workflows=0,  # histories are short, and nothing then waits for a worker that has died
+                disable_eager_activity_execution=True,  # which would pass by the fair queue
+            ),
+            Poller(client, task_queue=calls_queue(app.name), activities=Calls(app).activities),
+        ]
+
+    async def serve(self, stop: asyncio.Event | None) -> None:
+        async with self._pollers[0], self._pollers[1]:
+            await self.work(stop=stop)
+
+    async def _drain(self, feeders: Collection[asyncio.Task[None]]) -> None:
+        await asyncio.gather(super()._drain(feeders), *(poller.shutdown() for poller in self._pollers))
+
+    async def _relay(self, room: Room) -> float:
+        runtime = self._runtime
+        room = room._replace(working=self._runs.room.working, served=self._relayed_last)
+        (due, next_in), hidden_until = await runtime.db.write(handoffs.take, self._skills, room, runtime.lease.owner)
+        if due:
+            self._relayed_last = due[-1].tenant
+            problems = await asyncio.gather(*map(self._send, due))
+            sent = [run.id for run, problem in zip(due, problems, strict=True) if problem is None]
+            await runtime.db.write(handoffs.confirm, sent, hidden_until)
+            if problem := next(filter(None, problems), None):
+                log.warning("Temporal did not take %d runs, which are sent again: %s", len(due) - len(sent), problem)
+        return next_in
+
+    async def _send(self, run: Due) -> str | None:
+        """Says what went wrong, if anything did."""
+        fits = len(run.tenant.encode()) <= LONGEST_FAIRNESS_KEY
+        try:
+            await self._client.start_workflow(
+                Carrier.carry,
+                args=[run.id, self._heartbeat_seconds],
+                id=run.id,
+                task_queue=runs_queue(self._runtime.config.name),
+                start_signal="wake",
+                priority=Priority(fairness_key=run.tenant if fits else short_hash(run.tenant)),
+                rpc_timeout=timedelta(seconds=handoffs.SENDING_SECONDS / 2),
+            )
+        except RPCError as error:
+            return error.message or error.status.name
+        return None
+
+    @activity.defn(name=ADVANCE)
+    async def _advance(self, run_id: str) -> float | None:
+        """Returns the seconds of the run's timer. The work goes on if Temporal gives up on it: the lease decides."""
+        runtime = self._runtime
+        if self._runs.closed:
+            return 0.5
+        claimed = await runtime.db.write(handoffs.claim, run_id, self._skills, runtime.lease)
+        if claimed is None:
+            return None
+        working = self._runs.spawn(run_id, claimed.run.tenant, advance_claimed(runtime, claimed))
+        while not (await asyncio.wait([working], timeout=self._heartbeat_seconds / 4))[0]:
+            activity.heartbeat()
+        parked = None if working.cancelled() else working.result()
+        if parked is None or parked.due_at is None:
+            return None
+        return await runtime.db.write(handoffs.give_timer, parked)

@@ -1,0 +1,32 @@
+"""A real `temporal server start-dev` on a loopback port."""
+
+import socket
+import subprocess
+import time
+
+import pytest
+
+from tests.support.services import free_port, tool
+
+
+@pytest.fixture(scope="module")
+def temporal_address(tmp_path_factory):
+    program, port, folder = tool("temporal", "temporal"), free_port(), tmp_path_factory.mktemp("temporal")
+    options = ["--headless", "--ip", "127.0.0.1", "--port", str(port), "--log-level", "error"]
+    options += ["--dynamic-config-value", "matching.enableFairness=true"]
+    with (folder / "log").open("wb") as log:
+        server = subprocess.Popen([program, "server", "start-dev", *options], cwd=folder, stdout=log, stderr=log)
+    try:
+        give_up = time.monotonic() + 60
+        while "Server:" not in (folder / "log").read_text() or not _listens(port):
+            assert server.poll() is None and time.monotonic() < give_up, (folder / "log").read_text()
+            time.sleep(0.05)
+        yield f"127.0.0.1:{port}"
+    finally:
+        server.kill()
+        server.wait()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,136 @@
+"""What is particular to Temporal, on a real server. The conformance suite covers the rest."""
+
+import asyncio
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+import pytest
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.worker import Worker
+
+from handrail import temporal
+from handrail._store import handoffs
+from tests.fleet.processes import Processes
+from tests.fleet.shop import Shop
+from tests.support.flows import eventually, skip_time
+from tests.support.services import free_port
+from tests.temporal.server import temporal_address  # noqa: F401
+from tests.temporal.workflows import Order
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+async def client(temporal_address):  # noqa: F811
+    return await Client.connect(temporal_address)
+
+
+@asynccontextmanager
+async def working(shop, client):
+    worker = asyncio.create_task(temporal.work(shop.app, client))
+    try:
+        async with Worker(client, task_queue="orders", workflows=[Order]):
+            yield
+    finally:
+        worker.cancel()
+        await asyncio.wait([worker])
+
+
+def order(client, name, flow, inputs):
+    return client.start_workflow(Order.run, args=[flow, inputs], id=name, task_queue="orders")
+
+
+async def test_a_users_workflow_starts_awaits_and_cancels_runs(postgres_db, tmp_path, client):
+    async with Shop(postgres_db, tmp_path) as shop, working(shop, client):
+        done, waiting = await order(client, "done", "tour", {"name": "t"}), await order(client, "gone", "question", {})
+        run_id, status = await done.result()
+        assert (status, (await shop.app.get(run_id)).user) == ("completed", "lee")
+        (asking,) = await eventually(lambda: shop.dana.runs(status="input_required"))
+        await waiting.cancel()
+        assert await waiting.result() == [asking.id, "cancelled"]
+
+
+async def test_wrong_inputs_fail_the_workflow_and_a_full_queue_only_defers_it(postgres_db, tmp_path, client):
+    async with Shop(postgres_db, tmp_path) as shop, working(shop, client):
+        with pytest.raises(WorkflowFailureError) as failure:
+            await (await order(client, "wrong", "tour", {"nome": "t"})).result()
+        assert "The input of tour" in str(failure.value.cause.cause)
+
+        await shop.dana.set_limits(queue=0)
+        deferred = await order(client, "deferred", "tour", {"name": "t"})
+
+        async def is_refused():
+            pending = (await deferred.describe()).raw_description.pending_activities
+            return pending and "is full" in pending[0].last_failure.message
+
+        await eventually(is_refused)
+        await shop.dana.set_limits(queue=None)
+        assert (await deferred.result())[1] == "completed"
+
+
+async def test_temporal_keeps_the_timer_and_sees_the_tenant_but_no_payload(postgres_db, tmp_path, client):
+    async with Shop(postgres_db, tmp_path) as shop, working(shop, client):
+        shop.app._runtime.config = replace(shop.app._runtime.config, longest_pause=0.1)
+        napping = await shop.app.start(shop.nap(2), tenant="acme")
+        secret = await shop.app.start(shop.tour("SECRET"), tenant="é" * 100)
+        await shop.all_complete(2)
+        events = (await client.get_workflow_handle(napping.id).fetch_history()).events
+        assert any(event.HasField("timer_fired_event_attributes") for event in events)
+        assert events[0].workflow_execution_started_event_attributes.priority.fairness_key == "acme"
+        history = await client.get_workflow_handle(secret.id).fetch_history()
+        stored = b"".join(event.SerializeToString() for event in history.events)
+        assert secret.id.encode() in stored
+        assert b"SECRET" not in stored
+
+
+async def test_a_run_that_temporal_lost_comes_due_again(postgres_db, tmp_path, client):
+    async with Shop(postgres_db, tmp_path) as shop, working(shop, client):
+        info = await shop.app.start(shop.nap(3600))
+        handle = client.get_workflow_handle(info.id)
+        await shop.reaches(info, "waiting")
+
+        async def has_timer():
+            return any(e.HasField("timer_started_event_attributes") for e in (await handle.fetch_history()).events)
+
+        await eventually(has_timer)
+        await handle.terminate()
+        skip_time(shop.app, 3600 + handoffs.TIMER_MARGIN_SECONDS)
+        await shop.reaches(info, "completed")
+
+
+async def test_worker_processes_take_over_from_a_killed_one_and_drain(postgres_db, tmp_path, temporal_address):  # noqa: F811
+    async with Shop(postgres_db, tmp_path) as shop:
+        with Processes(tmp_path) as workers:
+            info = await shop.app.start(shop.tour("t", "go"))
+            first = workers.start(postgres_db, "--temporal", temporal_address, lease=2)
+            await eventually(lambda: shop.who_did("t-2"))
+            first.kill()
+            second = workers.start(postgres_db, "--temporal", temporal_address, lease=2)
+            await eventually(lambda: second.pid in shop.who_did("t-2"))
+            second.terminate()
+            await eventually(lambda: "Stopping" in workers.log)
+            await asyncio.sleep(0.3)
+            shop.open_gate("go")
+            await eventually(lambda: second.poll() is not None)
+            assert (second.returncode, "Traceback" in workers.log) == (0, False)
+            third = workers.start(postgres_db, "--temporal", temporal_address)
+            assert (await shop.reaches(info, "completed")).result == [first.pid, second.pid, third.pid]
+
+
+def test_an_absent_server_or_namespace_is_one_sentence(sqlite_db, tmp_path, temporal_address):  # noqa: F811
+    with Processes(tmp_path) as workers:
+        assert workers.start(sqlite_db, "--temporal", f"127.0.0.1:{free_port()}").wait(60) == 1
+        assert workers.start(sqlite_db, "--temporal", temporal_address, TEMPORAL_NAMESPACE="nowhere").wait(60) == 1
+        assert "Temporal cannot be reached" in workers.log
+        assert "nowhere" in workers.log
+        assert "Traceback" not in workers.log
+
+
+def test_a_missing_extra_is_named():
+    code = "import sys; sys.modules['temporalio'] = None; import handrail.temporal"
+    assert (
+        'pip install ".[temporal]"'
+        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    )
