@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from handrail._core.budget import Budget, load_budget
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
-FRESH_SECONDS = 0.02  # for so long, the switches that came with the last commit count as the present ones
+FRESH_SECONDS = 0.1  # for so long, the switches that came with the last commit count as the present ones
 OUTAGE_SECONDS = 5.0
 
 
@@ -56,6 +58,7 @@ class Claim:
         self._user: tuple[str, UserRow | None] | None = None
         self._clock = claimed.pulse.now - self._began
         self._feel(claimed.pulse)
+        self.limit_time(self.budget.reserve)
 
     def now(self) -> float:
         """The database's time, carried forward from the last commit."""
@@ -66,17 +69,13 @@ class Claim:
 
     def time_left(self) -> tuple[float, str]:
         """Seconds until the run's first time limit, and that limit's name."""
-        reserve = None if self.braking else self.budget.reserve
-        left = [(_less(self.budget, reserve, "working_time") - self.worked(), "working_time")]
-        if self.run.deadline_at is not None:
-            left.append((self.deadline - self.now(), "deadline"))
-        return min(left)
+        working, waiting = self._working_time - self.worked(), self.deadline - self.now()
+        return (working, "working_time") if working < waiting else (waiting, "deadline")
 
-    @property
-    def deadline(self) -> float:
-        reserve = None if self.braking else self.budget.reserve
-        kept = reserve.deadline.total_seconds() if reserve and reserve.deadline else 0.0
-        return float("inf") if self.run.deadline_at is None else self.run.deadline_at - kept
+    def limit_time(self, reserve: Budget | None) -> None:
+        """Set the run's time limits, less what `reserve` keeps back."""
+        self._working_time = _seconds(self.budget.working_time, math.inf) - _seconds(reserve and reserve.working_time)
+        self.deadline = (self.run.deadline_at or math.inf) - _seconds(reserve and reserve.deadline)
 
     def brake(self, reason: str, step: Step | None, note: str = "") -> Braked:
         """Stop the whole run. The first brake to fire is the one that is reported."""
@@ -187,6 +186,5 @@ def _append(tx: Transaction, fence: Fence, entry: Entry | None, progress: Progre
     return controls.pulse(tx)
 
 
-def _less(budget: Budget, reserve: Budget | None, name: str) -> float:
-    limit, kept = getattr(budget, name), getattr(reserve, name, None)
-    return float("inf") if limit is None else float((limit - kept if kept else limit).total_seconds())
+def _seconds(duration: timedelta | None, unset: float = 0.0) -> float:
+    return unset if duration is None else duration.total_seconds()

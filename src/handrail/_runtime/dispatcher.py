@@ -33,9 +33,10 @@ class Dispatcher:
         self.attending: dict[str, asyncio.Task[CommandRow]] = {}
         self._stragglers: set[asyncio.Task[Any]] = set()
 
-    async def attend(self, command_id: str, *, claimed: bool = False) -> CommandRow:
-        """Expire, send or reconcile the command if that is due, or `claimed`. Safe to repeat, from anywhere.
+    async def attend(self, command_id: str, *, claimed: bool | str = False) -> CommandRow:
+        """Expire, send or reconcile the command if that is due. Safe to repeat, from anywhere.
 
+        `claimed` is the status in which a worker took it from the queue, or True to act whatever is due.
         Cancelling the caller does not stop it: a command that has begun to leave is seen to its record.
         """
         while (earlier := self.attending.get(command_id)) is not None:
@@ -62,7 +63,7 @@ class Dispatcher:
                 task.cancel()
             await asyncio.wait(tasks, timeout=CLOSING_SECONDS)
 
-    async def _attend(self, command_id: str, claimed: bool) -> CommandRow:
+    async def _attend(self, command_id: str, claimed: bool | str) -> CommandRow:
         try:
             view = await self._view(command_id)
             if not self._is_due(view, claimed):
@@ -80,12 +81,16 @@ class Dispatcher:
             await db.write(sending.tick, view.command.id) if sending.is_overdue(view.command, view.pulse.now) else view
         )
 
-    def _is_due(self, view: sending.View, claimed: bool) -> bool:
+    def _is_due(self, view: sending.View, claimed: bool | str) -> bool:
         command = view.command
         if command.status not in (CommandStatus.QUEUED, CommandStatus.UNKNOWN):
             return False
         fresh = command.status == CommandStatus.QUEUED and command.reason is None
-        return claimed or fresh or (command.due_at is not None and command.due_at <= view.pulse.now)
+        return (
+            claimed in (True, command.status)
+            or fresh
+            or (command.due_at is not None and command.due_at <= view.pulse.now)
+        )
 
     async def _act(self, view: sending.View) -> CommandRow:
         runtime, command = self._runtime, view.command

@@ -16,7 +16,7 @@ from handrail._core.usage import Usage
 from handrail._core.values import codec_for, load, to_json
 from handrail._runtime.branches import Branch
 from handrail._runtime.gate import Gate
-from handrail._runtime.halts import Aborted, Braked, Lost
+from handrail._runtime.halts import Braked, Lost
 from handrail._runtime.reads import Note
 from handrail._store import endings
 
@@ -57,6 +57,7 @@ async def explain_brake(gate: Gate, flow: Flow[..., Any], stop: Stop) -> Stop:
     if handler is None:
         return stop
     claim.halt, claim.braking = None, True
+    claim.limit_time(reserve=None)
 
     async def body() -> str:
         spent = await claim.write(endings.begin_brake, claim.fence, claim.progress(stop))

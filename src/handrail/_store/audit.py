@@ -52,7 +52,7 @@ def record(
     given = {name: value for name, value in details.items() if value not in (None, "")}
     detail = dump(given | {SALT: secrets.token_hex(8)}) if given else None
     tx.memory[_RECORDED] = True
-    tx.run(
+    tx.run_one(
         _INSERT,
         tenant=tenant,
         at=tx.now,

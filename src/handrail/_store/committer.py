@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from handrail._core.errors import HandrailError, Invalid, Unavailable
@@ -30,13 +31,17 @@ class Committer:
         self.reached = False  # a server that has never answered is misnamed, not restarting
         self.closing = threading.Event()
         self._memory: dict[str, Any] = {}
+        self._connections: dict[int, Connection] = {}  # by thread
 
     def together(self, batch: Sequence[Work]) -> list[Outcome]:
         """Commit several writes at once. One that fails leaves no trace and does not fail the others."""
         if len(batch) > 1:
             try:
                 with self._transaction(write=True) as tx:
-                    return [self._guarded(tx, work) for work in batch]
+                    tx.shared = True
+                    outcomes = [self._guarded(tx, work) for work in batch]
+                    tx.catch_up()
+                    return outcomes
             except _CommitInDoubt as error:
                 return [Outcome(error=error)] * len(batch)
             except BaseException:  # it was rolled back; taken alone, each write gets its own answer
@@ -60,7 +65,7 @@ class Committer:
             pause = min(pause * 2, 0.5)
 
     def _guarded(self, tx: Transaction, work: Work) -> Outcome:
-        writes = tx.writes
+        writes, tx.owes = tx.writes, False
         try:
             return Outcome(work(tx), None, tx.made_due)
         except HandrailError as error:
@@ -70,19 +75,31 @@ class Committer:
 
     @contextlib.contextmanager
     def _transaction(self, *, write: bool) -> Iterator[Transaction]:
-        with self.dialect.engine.connect() as connection:
-            self.reached = True
+        thread = threading.get_ident()
+        connection = self._connections.pop(thread, None) or self.dialect.engine.connect()
+        self.reached = True
+        try:
+            tx = Transaction(self.dialect, connection, self.clock_offset, self._memory)
+            tx.sql(self.dialect.begin_write if write else self.dialect.begin_read)
+            yield tx
+            self._commit(tx)
+        except BaseException:
             try:
-                tx = Transaction(self.dialect, connection, self.clock_offset, self._memory)
-                tx.sql(self.dialect.begin_write if write else self.dialect.begin_read)
-                yield tx
-                self._commit(tx)
-            except BaseException:
-                try:
-                    connection.connection.rollback()
-                except Exception:
-                    connection.invalidate()
-                raise
+                connection.connection.rollback()
+            except Exception:
+                connection.invalidate()
+            connection.close()
+            raise
+        if connection.in_transaction():  # only as far as SQLAlchemy knows, after Alembic or a local command
+            connection.close()
+        else:
+            self._connections[thread] = connection
+
+    def disconnect(self) -> None:
+        with contextlib.suppress(DBAPIError, *self.dialect.errors):
+            while self._connections:
+                self._connections.popitem()[1].close()
+            self.dialect.engine.dispose()
 
     def _commit(self, tx: Transaction) -> None:
         try:

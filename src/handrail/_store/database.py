@@ -1,7 +1,6 @@
 """The way from the event loop to the database's threads."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from handrail._store.transaction import Transaction
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_Batch = list[tuple[Work, asyncio.Future[Outcome]]]
 LARGEST_BATCH = 256
 POOL_THREADS = 5
 
@@ -30,8 +30,8 @@ class Database:
         self._announcer = Announcer(self.dialect)
         self._writer = ThreadPoolExecutor(1, "handrail-writer")
         self._pool = ThreadPoolExecutor(POOL_THREADS, "handrail-db")
-        self._queued: list[tuple[Work, asyncio.Future[Outcome]]] = []
-        self._committing: asyncio.Task[None] | None = None
+        self._queued: _Batch = []
+        self._committing = False
 
     async def open(self) -> None:
         """Check the database's format, and create the tables in an empty one."""
@@ -40,8 +40,8 @@ class Database:
 
     async def close(self) -> None:
         self._committer.closing.set()
-        if self._committing is not None:
-            await asyncio.wait([self._committing])
+        while self._committing:
+            await asyncio.sleep(0.001)
         await self._announcer.flush()
         await asyncio.to_thread(self._release)
 
@@ -78,26 +78,30 @@ class Database:
         loop = asyncio.get_running_loop()
         done: asyncio.Future[Outcome] = loop.create_future()
         self._queued.append((lambda tx: work(tx, *args, **kwargs), done))
-        if self._committing is None:
-            self._committing = loop.create_task(self._commit_queued())
+        if not self._committing:
+            self._committing = True
+            loop.call_soon(self._send_queued, loop)
         value: R = self._result(await done)
         return value
 
-    async def _commit_queued(self) -> None:
-        loop = asyncio.get_running_loop()
+    def _send_queued(self, loop: asyncio.AbstractEventLoop) -> None:
+        batch, self._queued = self._queued[:LARGEST_BATCH], self._queued[LARGEST_BATCH:]
+        self._committing = bool(batch)
+
+        def commit() -> None:
+            loop.call_soon_threadsafe(self._deliver, loop, batch, self._committer.together([work for work, _ in batch]))
+
         try:
-            while self._queued:
-                batch, self._queued = self._queued[:LARGEST_BATCH], self._queued[LARGEST_BATCH:]
-                try:
-                    outcomes = await loop.run_in_executor(self._writer, self._committer.together, [w for w, _ in batch])
-                except RuntimeError:
-                    outcomes = [_closed()] * len(batch)
-                for (_, done), outcome in zip(batch, outcomes, strict=True):
-                    if not done.done():
-                        done.set_result(outcome)
-                await asyncio.sleep(0)  # lets those just woken queue their next writes for one commit
-        finally:
-            self._committing = None
+            if batch:
+                self._writer.submit(commit)
+        except RuntimeError:
+            self._deliver(loop, batch, [_closed()] * len(batch))
+
+    def _deliver(self, loop: asyncio.AbstractEventLoop, batch: _Batch, outcomes: list[Outcome]) -> None:
+        for (_, done), outcome in zip(batch, outcomes, strict=True):
+            if not done.done():
+                done.set_result(outcome)
+        loop.call_soon(self._send_queued, loop)  # after those just woken have queued their next writes
 
     async def _apart(self, threads: ThreadPoolExecutor, work: Work, *, write: bool) -> Outcome:
         try:
@@ -118,8 +122,7 @@ class Database:
     def _release(self) -> None:
         self._writer.shutdown()
         self._pool.shutdown()
-        with contextlib.suppress(*self.dialect.errors):
-            self.dialect.engine.dispose()
+        self._committer.disconnect()
 
 
 def _closed() -> Outcome:

@@ -67,14 +67,7 @@ def wants_fresh(tx: Transaction, run_id: str) -> bool:
 
 
 def insert(tx: Transaction, run_id: str, entries: Sequence[Entry]) -> None:
-    rows = [
-        dict(zip(_PLAIN, entry, strict=False), run_id=run_id, inherited=entry.inherited, **usage_columns(entry.usage))
-        for entry in entries
-    ]
-    if len(rows) == 1:
-        tx.run(_INSERT, **rows[0])
-    else:
-        tx.run_many(_INSERT, rows)
+    tx.run_many(_INSERT, [_columns(run_id, entry) for entry in entries])
 
 
 def append(tx: Transaction, fence: Fence, entry: Entry | None, progress: Progress, hold: str | None = None) -> None:
@@ -82,10 +75,11 @@ def append(tx: Transaction, fence: Fence, entry: Entry | None, progress: Progres
     spent = entry.usage if entry else NOTHING
     if hold is not None:
         holds.settle(tx, fence.run_id, hold, spent)
-    if not tx.run(_ADVANCE, run_id=fence.run_id, fence=fence.epoch, **progress._asdict(), **holds.added(spent)):
+    send = tx.run_one if hold is None else tx.run  # neighbours must never miss both a hold and its charge
+    if not send(_ADVANCE, run_id=fence.run_id, fence=fence.epoch, **progress._asdict(), **holds.added(spent)):
         raise LeaseLost(fence.run_id)
     if entry is not None:
-        insert(tx, fence.run_id, [entry])
+        send(_INSERT, **_columns(fence.run_id, entry))
 
 
 def salvage(tx: Transaction, fence: Fence, progress: Progress) -> None:
@@ -97,6 +91,11 @@ def salvage(tx: Transaction, fence: Fence, progress: Progress) -> None:
         new_partial=progress.new_partial,
         new_evidence=progress.new_evidence,
     )
+
+
+def _columns(run_id: str, entry: Entry) -> dict[str, object]:
+    plain = zip(_PLAIN, entry, strict=False)
+    return dict(plain, run_id=run_id, inherited=entry.inherited, **usage_columns(entry.usage))
 
 
 def _entry(row: Sequence[object]) -> Entry:

@@ -39,7 +39,7 @@ def start(tx: Transaction, draft: RunRow, actor: Actor, lease: Lease | None = No
             status=Status.RUNNING, epoch=1, owner=lease.owner, started_at=tx.now, due_at=tx.now + lease.seconds
         )
     columns = {name: value for name, value in zip(run._fields, run, strict=True) if name in _SET_AT_START}
-    if not tx.run(_INSERT, **columns):
+    if not (tx.run_one if run.key is None and lease else tx.run)(_INSERT, **columns):
         return Started(_same_start(tx, run), new=False)
     pruned.check_key(tx, run)
     tx.made_due |= lease is None

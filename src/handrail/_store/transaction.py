@@ -49,6 +49,9 @@ class Transaction:
         self.memory = memory  # lasts as long as the Database, for caches that check themselves
         self.writes = 0
         self.made_due = False  # set when workers have something new to do
+        self.shared = False
+        self.owes = False  # whether the write that is now at work has put a statement off
+        self._put_off: dict[str, list[dict[str, Any]]] = {}
         self._clock_offset = clock_offset
         self._cursor: Any = connection.connection.cursor()
 
@@ -66,7 +69,7 @@ class Transaction:
 
     @cached_property
     def _pulse(self) -> Any:
-        return self.sql(f"SELECT token, {self.dialect.now_sql or 0} FROM handrail_control").fetchone()
+        return self._cursor.execute(f"SELECT token, {self.dialect.now_sql or 0} FROM handrail_control").fetchone()
 
     def refresh(self) -> None:
         """Forget `now` and `token`, as after a wait for a lock."""
@@ -79,11 +82,32 @@ class Transaction:
         self.writes += count != 0
         return count
 
+    def run_one(self, query: Query, /, **parameters: Any) -> bool:
+        """Run a statement that almost always touches one row, and say whether it did.
+
+        A shared transaction says yes at once, and sends all statements of a kind together. If one then misses,
+        the transaction is undone and each of its writes is run alone, where it gets the true answer.
+        """
+        if not self.shared:
+            return bool(self.run(query, **parameters))
+        text, constants = query.prepare(self.dialect, parameters)
+        self._put_off.setdefault(text, []).append(constants | parameters if constants else parameters)
+        self.writes += 1
+        self.owes = True
+        return True
+
+    def catch_up(self) -> None:
+        put_off, self._put_off, self.owes = self._put_off, {}, False
+        for text, rows in put_off.items():
+            self._cursor.executemany(text, rows)
+            if self._cursor.rowcount != len(rows):
+                raise _Missed
+
     def run_many(self, query: Query, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
             text, constants = query.prepare(self.dialect, rows[0])
             self.writes += 1
-            self._cursor.executemany(text, [{**constants, **row} for row in rows] if constants else rows)
+            self._ready().executemany(text, [{**constants, **row} for row in rows] if constants else rows)
 
     def returning(self, query: Query | ClauseElement, /, **parameters: Any) -> list[Any]:
         """Run a statement that writes and returns rows."""
@@ -104,7 +128,7 @@ class Transaction:
         return None if row is None else row[0]
 
     def sql(self, text: str) -> Any:
-        return self._cursor.execute(text)
+        return self._ready().execute(text)
 
     def lock(self, name: str) -> None:
         """Keep out others who take the same name, until this transaction ends."""
@@ -137,4 +161,14 @@ class Transaction:
 
     def _execute(self, query: Query | ClauseElement, parameters: dict[str, Any]) -> Any:
         text, constants = (query if isinstance(query, Query) else Query(query)).prepare(self.dialect, parameters)
-        return self._cursor.execute(text, constants | parameters if constants else parameters)
+        return self._ready().execute(text, constants | parameters if constants else parameters)
+
+    def _ready(self) -> Any:
+        """The cursor, once a write's own earlier statements have been sent. Those of its neighbours can wait."""
+        if self.owes:
+            self.catch_up()
+        return self._cursor
+
+
+class _Missed(Exception):
+    """A statement that was put off touched no row."""
