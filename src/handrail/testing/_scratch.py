@@ -1,0 +1,112 @@
+"""A real database whose transactions run one at a time, on a clock that moves only when it is told to."""
+
+import asyncio
+import atexit
+import contextvars
+import shutil
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from copy import copy
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from handrail._core.entries import Entry
+from handrail._store.database import Database
+from handrail._store.transaction import Transaction
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Boundary = Callable[[str, str], Awaitable[None]]  # given "before" or "after", and the commit's name
+TICK_SECONDS = 0.001  # for each commit, so that rows keep their order
+_WORDS = {"append": "record", "begin": "sending", "succeeded": "success"}
+_templates: list[Path] = []
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.now = time.time()
+
+
+class _Timed(Transaction):
+    clock: Clock
+
+    @property
+    def now(self) -> float:
+        return self.clock.now
+
+
+class ScratchDatabase(Database):
+    """Transactions run on the event loop's own thread, so the same schedule gives the same order every time."""
+
+    def __init__(self, location: str) -> None:
+        super().__init__(location)
+        self.clock = Clock()
+        self._boundary: Boundary | None = None
+
+    @classmethod
+    async def create(cls, file: Path) -> Self:
+        """A new SQLite database: a copy of one that is migrated once for the whole process."""
+        if not _templates:
+            folder = tempfile.mkdtemp(prefix="handrail-")
+            atexit.register(shutil.rmtree, folder, ignore_errors=True)
+            template = cls(str(Path(folder, "template.db")))
+            await template.open()
+            await template.close()
+            _templates.append(Path(folder, "template.db"))
+        db = cls(str(shutil.copyfile(_templates[0], file)))
+        db.dialect.forgo_durability()
+        return db
+
+    def watched(self, boundary: Boundary) -> Self:
+        """The same database for one worker, which awaits `boundary` on either side of each of its commits."""
+        view = copy(self)
+        view._boundary = boundary
+        return view
+
+    def skip_time(self, seconds: float) -> None:
+        self.clock.now += seconds
+
+    def local_time(self) -> float:
+        return self.clock.now
+
+    async def read(self, work: Callable[Concatenate[Transaction, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        value: R = self._transact(lambda tx: work(tx, *args, **kwargs), write=False)
+        return value
+
+    async def write(self, work: Callable[Concatenate[Transaction, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        name = _name(work, args)
+        await self._reach("before", name)
+        self.skip_time(TICK_SECONDS)
+
+        def commit() -> R:
+            value: R = self._transact(lambda tx: work(tx, *args, **kwargs), write=True)
+            return value
+
+        # A local command's handler may start an event loop of its own.
+        value = await asyncio.to_thread(commit) if name == "send_local" else commit()
+        await self._reach("after", name)
+        return value
+
+    write_alone = write_shared = write
+
+    async def _reach(self, side: str, name: str) -> None:
+        await asyncio.sleep(0)
+        if self._boundary is not None:
+            await self._boundary(side, name)
+
+    def _transact(self, work: Callable[[Transaction], Any], *, write: bool) -> Any:
+        def timed(tx: Transaction) -> Any:
+            tx.__class__ = _Timed
+            assert isinstance(tx, _Timed)
+            tx.clock = self.clock
+            return work(tx)
+
+        # In an empty context, as on the database's own threads: this is not the flow's doing.
+        return self._result(contextvars.Context().run(self._committer.alone, timed, write=write))
+
+
+def _name(work: Callable[..., Any], args: tuple[Any, ...]) -> str:
+    """Such as `claim` or `record-label`."""
+    verb = getattr(work, "__name__", "write").strip("_<>")
+    return "-".join([_WORDS.get(verb, verb), *(arg.name for arg in args if isinstance(arg, Entry))])

@@ -1,0 +1,189 @@
+"""An app on a scratch database, with stand-ins for the outside world and a clock that skips time."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+import tempfile
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar
+
+from handrail._app.app import App
+from handrail._app.settings import resolved
+from handrail._core.actors import Actor
+from handrail._core.bounds import check_seconds
+from handrail._core.errors import HandrailError, Invalid
+from handrail._core.flows import Job
+from handrail._core.instants import instant
+from handrail._core.lifecycle import NEEDS_PERSON
+from handrail._core.names import folded
+from handrail._core.records import RunInfo
+from handrail._models import ModelLike
+from handrail._operations.operator import Operator
+from handrail._patterns.run import Run
+from handrail._runtime.runtime import Runtime
+from handrail._store import commands, lists
+from handrail._store.commands import CommandRow
+from handrail._store.runs import RunRow
+from handrail._store.transaction import Transaction
+from handrail.testing._scratch import ScratchDatabase
+from handrail.testing._stand_ins import Effect, StandIns
+from handrail.testing._worker import Observer, Stage, Worker
+
+R = TypeVar("R")
+MAX_ROUNDS = 10_000
+MAX_RUNS = 100_000
+
+
+class Rows(NamedTuple):
+    """Every run and command of a scratch database, the oldest first."""
+
+    runs: list[RunRow]
+    commands: list[CommandRow]
+
+    def due(self, now: float) -> "Rows":
+        return Rows(
+            [run for run in self.runs if run.due_at is not None and run.due_at <= now],
+            [command for command in self.commands if command.due_at is not None and command.due_at <= now],
+        )
+
+    def next_due(self) -> float | None:
+        times = [run.due_at for run in self.runs] + [command.due_at for command in self.commands]
+        return min((time for time in times if time is not None), default=None)
+
+    def deliver(self, worker: Worker) -> list[asyncio.Task[Any]]:
+        return [*(worker.attend(row.id) for row in self.commands), *(worker.advance(row.id) for row in self.runs)]
+
+
+def read_rows(tx: Transaction) -> Rows:
+    runs = lists.find_runs(tx, lists.RunFilter(), MAX_RUNS)[::-1]
+    asked = {command.id: command for run in runs if run.commands for command in commands.of_run(tx, run.id)}
+    return Rows(runs, sorted(asked.values(), key=lambda command: command.created_at))
+
+
+@asynccontextmanager
+async def dependencies(app: App) -> AsyncIterator[Any]:
+    """What real reads need: the app's lifespan and integrations, and not its database."""
+    async with AsyncExitStack() as stack:
+        deps = await stack.enter_async_context(app._lifespan()) if app._lifespan else None
+        for attachment in app._attachments:
+            await stack.enter_async_context(attachment())
+        yield deps
+
+
+@asynccontextmanager
+async def staged(app: App, observer: Observer, deps: Any) -> AsyncIterator[Stage]:
+    with tempfile.TemporaryDirectory(prefix="handrail-") as folder:
+        db = await ScratchDatabase.create(Path(folder, "scratch.db"))
+        config = resolved(app._config)
+        # The name is part of every command's key, and a real provider must never take a test's key for another's.
+        name = f"{config.name[:40]}-test-{secrets.token_hex(4)}"
+        models = config.models or ("made-up",)
+        config = replace(config, name=name, db=db.dialect.shown, models=models, notify=(), longest_pause=0.0)
+        try:
+            yield Stage(config, app._registry, db, StandIns(), observer, deps=deps)
+        finally:
+            await db.close()
+
+
+def operator_of(stage: Stage, user: str | None, tenant: str | None) -> Operator:
+    runtime = Runtime(stage.config, stage.registry, Run, db=stage.db, executor=stage.executor)
+    runtime.deps = stage.deps
+    return Operator(runtime, Actor(user and folded(user, "A user's name"), tenant))
+
+
+def check_commands(app: App, names: Collection[str], what: str) -> None:
+    if isinstance(names, str):
+        raise Invalid(f"{what} takes a list of commands' names: write [{names!r}].")
+    known = sorted(name for name, tool in app._registry.tools.items() if tool.kind == "command")
+    if unknown := sorted(set(names) - set(known)):
+        raise Invalid(f"{what} names {unknown[0]!r}, which is no command. The app has: {', '.join(known) or 'none'}.")
+
+
+class Simulation:
+    """Runs an app's flows in a test. Open it with `async with`; the app's own database is never touched.
+
+    Reads are called. Commands and models are stood in for, except the commands in `real` and a `model` that is
+    passed. `given` has results by the name of a tool or a model step.
+    """
+
+    def __init__(
+        self,
+        app: App,
+        *,
+        given: Mapping[str, object] | None = None,
+        model: ModelLike | None = None,
+        real: Collection[str] = (),
+    ) -> None:
+        self._app, self._given, self._model, self._real = app, given or {}, model, real
+        self._stack = AsyncExitStack()
+        self._opened: tuple[Stage, Worker] | None = None
+        self.effects: list[Effect] = []  # what the commands did, in order
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            deps = await stack.enter_async_context(dependencies(self._app))
+            check_commands(self._app, self._real, "real=")
+            stage = await stack.enter_async_context(staged(self._app, Observer(), deps))
+            self._stand_ins = StandIns(given=self._given, real=self._real, clock=stage.db.local_time)
+            self.effects = self._stand_ins.effects
+            stage = replace(stage, executor=self._stand_ins, model=self._model, given=self._given)
+            self._opened = stage, Worker(stage)
+            stack.push_async_callback(self._opened[1].close)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._opened = None
+        await self._stack.aclose()
+
+    @property
+    def now(self) -> datetime:
+        return instant(self._open()[0].db.local_time())
+
+    def operator(self, user: str | None = None, *, tenant: str | None = None) -> Operator:
+        """As `App.operator`: approve, answer, cancel, switch and look."""
+        return operator_of(self._open()[0], user, tenant)
+
+    async def run(self, job: Job[R], *, user: str | None = None, tenant: str | None = None) -> RunInfo[R]:
+        """Start a run, and `finish` it."""
+        return await self.finish((await self.operator(user, tenant=tenant).start(job)).id)
+
+    async def finish(self, run_id: str) -> RunInfo[Any]:
+        """Work, skipping sleeps and back-offs, until the run ends, is held, or it or a child needs a person."""
+        db = self._open()[0].db
+        for _ in range(MAX_ROUNDS):
+            rows = await self._work()
+            family = [run for run in rows.runs if run_id in (run.id, run.root_id) and run.is_open]
+            due = rows.next_due()
+            if due is None or not family or any(run.status in (*NEEDS_PERSON, "held") for run in family):
+                return await self.operator().get(run_id)
+            db.clock.now = due
+        raise HandrailError(f"{run_id} still goes on after {MAX_ROUNDS:,} waits. Move it with Simulation.skip.")
+
+    async def skip(self, duration: timedelta) -> None:
+        """Let time pass, and do everything that falls due on the way."""
+        clock = self._open()[0].db.clock
+        end = clock.now + check_seconds(duration, "The time to skip", zero=True)
+        while (due := (await self._work()).next_due()) is not None and due <= end:
+            clock.now = due
+        clock.now = max(clock.now, end)
+
+    async def _work(self) -> Rows:
+        stage, worker = self._open()
+        while tasks := (rows := await stage.db.read(read_rows)).due(stage.db.local_time()).deliver(worker):
+            await asyncio.gather(*tasks)
+            if self._stand_ins.trouble is not None:
+                raise self._stand_ins.trouble
+        return rows
+
+    def _open(self) -> tuple[Stage, Worker]:
+        if self._opened is None:
+            raise HandrailError(
+                "The simulation is not open. Use it inside `async with Simulation(app) as simulation:`."
+            )
+        return self._opened

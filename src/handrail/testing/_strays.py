@@ -1,0 +1,116 @@
+"""Notices what code does to the outside world, through Python's audit events."""
+
+import hashlib
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+from urllib.parse import unquote
+
+LARGEST_HASHED = 8 * 2**20
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
+_CHANGING_REQUEST = re.compile(rb"(POST|PUT|PATCH|DELETE) ([^ ?]*)")
+_PATHS = {"os.remove": 1, "os.rmdir": 1, "os.mkdir": 1, "os.truncate": 1, "os.rename": 2, "os.link": 2}
+_PROCESSES = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn")
+_EVENTS = {"open", "sqlite3.connect", "socket.connect", "socket.sendto", "http.client.send", "smtplib.send"}
+_EVENTS |= {*_PATHS, *_PROCESSES}
+_HOUSEKEEPING = ("importlib", "_frozen_importlib", "logging", "opentelemetry", "coverage")
+
+
+class Footprint:
+    """What one piece of code has touched."""
+
+    def __init__(self) -> None:
+        self.contacts: dict[str, None] = {}  # connections and processes, whose effects cannot be seen from here
+        self.requests: dict[str, None] = {}  # that ask for a change
+        self.written: dict[str, None] = {}  # files, whether or not they differ afterwards
+        self._before: dict[tuple[str, bool], object] = {}
+
+    def changes(self) -> list[str]:
+        changed = [place for place, before in self._before.items() if _state(*place) != before]
+        return [*(f"changed {'the database' if db else 'the file'} {path}" for path, db in changed), *self.requests]
+
+    def rewrites(self) -> list[str]:
+        return [f"wrote to the file {path}" for path in self.written if os.path.isfile(path)]
+
+    def notice(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "open":
+            self.written |= dict.fromkeys(self._watch(args[:1]))
+        elif event in _PATHS:
+            self._watch(args[: _PATHS[event]])
+        elif event == "sqlite3.connect":
+            name = os.fsdecode(args[0])
+            self._watch([unquote(name[5:].partition("?")[0]) if name.startswith("file:") else name], database=True)
+        elif event in _PROCESSES:
+            self.contacts["started a process"] = None
+        elif event.startswith("socket."):
+            address = ":".join(map(str, args[1][:2])) if isinstance(args[1], tuple) else args[1]
+            self.contacts[f"connected to {address}"] = None
+        elif event == "smtplib.send":
+            self.requests["sent mail"] = None
+        elif isinstance(args[1], bytes) and (request := _CHANGING_REQUEST.match(args[1])):
+            self.requests[f"sent a {request[1].decode()} request to {args[0].host}"] = None
+
+    def _watch(self, given: Any, *, database: bool = False) -> list[str]:
+        paths = [os.path.abspath(os.fsdecode(path)) for path in given if path and not isinstance(path, int)]
+        for path in paths:
+            if (path, database) not in self._before:
+                self._before[path, database] = _state(path, database)
+        return paths
+
+
+suspect: ContextVar[Footprint | None] = ContextVar("handrail_suspect", default=None)
+
+
+@contextmanager
+def tracing(footprint: Footprint | None) -> Iterator[None]:
+    """Put down to `footprint` whatever is done in this block, and in the tasks and threads that inherit from it."""
+    listen()
+    token = suspect.set(footprint)
+    try:
+        yield
+    finally:
+        suspect.reset(token)
+
+
+@cache
+def listen() -> None:
+    """An audit hook cannot be removed, so there is one, which does nothing while there is no suspect."""
+    sys.addaudithook(_hear)
+
+
+def _hear(event: str, args: tuple[Any, ...]) -> None:
+    if event not in _EVENTS or (footprint := suspect.get()) is None or (event == "open" and not args[2] & _WRITING):
+        return
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not (module := frame.f_globals.get("__name__") or "").startswith("handrail._runtime"):
+        if module.partition(".")[0] in _HOUSEKEEPING:
+            return
+        frame = frame.f_back
+    footprint.notice(event, args)
+
+
+def _state(path: str, database: bool) -> object:
+    """A database is never opened here, as closing it would release this process's locks on it."""
+    if database:
+        return _stamp(path), _stamp(f"{path}-wal")
+    try:
+        if os.path.isfile(path) and os.path.getsize(path) <= LARGEST_HASHED:
+            return hashlib.sha256(Path(path).read_bytes()).digest()
+    except OSError:
+        pass
+    return _stamp(path) if os.path.isfile(path) else os.path.exists(path)
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return (found.st_size, found.st_mtime_ns) if found.st_size else None

@@ -1,0 +1,142 @@
+"""Judges a trial by the witness's and the providers' records, beside the trial that had no faults."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from handrail._core.budget import AMOUNTS, load_budget
+from handrail._core.lifecycle import Status
+from handrail._core.names import clean_text
+from handrail._core.stops import load_stop
+from handrail._core.values import load, to_json
+from handrail._store.runs import RunRow
+from handrail.testing._report import Failure, Kind
+from handrail.testing._schedules import spelled
+from handrail.testing._trial import Trial
+
+Finding = tuple[Kind, str, str, str]  # with its subject, message and remedy
+_IDS = re.compile(r"\b(run|cmd)_[0-9a-z]{12,}")
+_USE_A_COMMAND = "Move the effect into an @app.command. If it is harmless, pass allow=[{0!r}] or --allow {0}."
+_RECORD_IT = "Take the time from run.now(), and anything else that varies from a read or run.step()."
+_REPORT_IT = "Handrail should prevent this in any flow: please report it, with this schedule."
+
+
+def strays(trial: Trial) -> list[Failure]:
+    """Effects outside commands. They are real, so the test must not go on repeating them."""
+    return _failures(trial, _strays(trial))
+
+
+def failures(trial: Trial, usual: Trial) -> list[Failure]:
+    found = [*_duplicates(trial, usual), *_unapproved(trial), *_overspends(trial)]
+    return _failures(trial, iter(found) if found else _differences(trial, usual))
+
+
+def _failures(trial: Trial, findings: Iterator[Finding]) -> list[Failure]:
+    schedule, events = spelled(trial.schedule), tuple(trial.events)
+    return [
+        Failure(kind=kind, subject=subject, message=message, remedy=remedy, schedule=schedule, events=events)
+        for kind, subject, message, remedy in findings
+    ]
+
+
+def _strays(trial: Trial) -> Iterator[Finding]:
+    for name, footprint in trial.flows.items():
+        done = footprint.changes() or footprint.rewrites() or list(footprint.contacts) or trial.memory.get(name)
+        if done and name not in trial.setup.allow and (trial.schedule or done is not trial.memory.get(name)):
+            message = f"the code of the flow {name} {done[0]}, outside any step. Every replay does that again."
+            yield "duplicate_effect", name, message, _USE_A_COMMAND.format(name)
+    for (kind, name), changes in trial.repeated.items():
+        message = f"the {kind} {name} {changes[0]} when it was repeated, as a {kind} is after a crash."
+        yield "duplicate_effect", name, message, _USE_A_COMMAND.format(name)
+
+
+def _duplicates(trial: Trial, usual: Trial) -> Iterator[Finding]:
+    for (name, _), count in Counter((effect.command, effect.key) for effect in trial.provider.effects).items():
+        if count > 1:
+            yield "duplicate_effect", name, f"{name} took effect {count} times under one key.", _about_keys(trial, name)
+            return
+    expected = _effects(usual)
+    for (name, arguments), count in _effects(trial).items():
+        if count > expected[name, arguments] > 0:
+            message = f"{name} took effect {count} times with the same arguments; {expected[name, arguments]} is usual."
+            yield "duplicate_effect", name, message, f"Give {name} a business key, with once=."
+    if trial.probed > usual.probed and not trial.unsent - usual.unsent:
+        message = f"your probe counted {trial.probed} effects, and {usual.probed} in the run without faults."
+        remedy = "Make effects only in commands. Keep idempotent=True only if the provider honours call.key."
+        yield "duplicate_effect", "effects", message, remedy
+
+
+def _about_keys(trial: Trial, name: str) -> str:
+    tool = trial.app._registry.command(name)
+    if not tool.idempotent:
+        return f"Have the reconciler of {name} find what was done." if name in trial.setup.real else _REPORT_IT
+    remedy = "Remove idempotent=True, and add a .reconcile lookup."
+    if tool.takes_call:
+        return f"{name} is declared idempotent, but its provider ignores keys. {remedy}"
+    return (
+        f"{name} is declared idempotent, but takes no Call, so its provider never sees call.key. {remedy} "
+        f"If doing it twice is harmless, pass allow=[{name!r}] or --allow {name}."
+    )
+
+
+def _unapproved(trial: Trial) -> Iterator[Finding]:
+    for name, consequence in trial.unapproved.items():
+        yield "unapproved_effect", name, f"{name} was sent with no valid approval: {consequence}", _REPORT_IT
+
+
+def _overspends(trial: Trial) -> Iterator[Finding]:
+    for run in trial.rows.runs:
+        budget = load_budget(run.budget)
+        for name in AMOUNTS:
+            limit, used = getattr(budget, name), max(getattr(trial.spent[run.id], name), getattr(run.usage, name))
+            if limit is not None and used > limit:
+                remedy = f"Check that the model keeps to its output cap. If it does: {_REPORT_IT}"
+                yield "overspend", name, f"{run.flow} used {used} {name}, and its limit is {limit}.", remedy
+
+
+def _differences(trial: Trial, usual: Trial) -> Iterator[Finding]:
+    root, flow = trial.root, trial.root.flow
+    if held := next((run for run in trial.rows.runs if run.wait_reason == "divergence"), None):
+        message = load(held.wait)["message"].partition(" Take clocks")[0]
+        yield "different_result", held.flow, f"a replay of {held.flow} went another way. {message}", _RECORD_IT
+    elif root.is_open or (trial is usual and root.status == Status.FAILED):
+        remedy = "If it needs other results or answers than made-up ones, supply them with given= or --given."
+        yield "incomplete", flow, f"{flow} {_outcome(root)}", remedy
+    elif trial is usual and root.status != Status.COMPLETED:
+        trial.setup.notes[f"Even without faults, {flow} {_outcome(root)}. Nothing after that was tested."] = None
+    elif trial.unsent - usual.unsent:
+        return  # the flow was told that a command was not done, and may rightly take another course
+    elif braked := _newly_braked(trial, usual):
+        note = f"A fault can stop {flow} at its {braked} limit, since lost calls and lost time count. Leave room."
+        trial.setup.notes[note] = None
+    elif (root.status, _same(root.result)) != (usual.root.status, _same(usual.root.result)):
+        yield "different_result", flow, f"{flow} {_outcome(root)}; without faults it {_outcome(usual.root)}", _RECORD_IT
+    elif changed := (_effects(trial) - _effects(usual)) + (_effects(usual) - _effects(trial)):
+        name = next(iter(changed))[0]
+        yield "different_result", name, f"{name} was not sent as it is in the run without faults.", _RECORD_IT
+
+
+def _newly_braked(trial: Trial, usual: Trial) -> str | None:
+    def brakes(of: Trial) -> Counter[str]:
+        stops = (load_stop(run.stop) for run in of.rows.runs if run.status == Status.BUDGET_EXCEEDED)
+        return Counter(stop.reason for stop in stops if stop)
+
+    braked = brakes(trial) - brakes(usual) or (brakes(trial) if trial.root.status == Status.BUDGET_EXCEEDED else {})
+    return next(iter(braked), None) if braked != brakes(usual) or _effects(trial) != _effects(usual) else None
+
+
+def _effects(trial: Trial) -> Counter[tuple[str, str]]:
+    return Counter((effect.command, _same(to_json(effect.arguments, "It"))) for effect in trial.provider.effects)
+
+
+def _same(text: str | None) -> str:
+    """Without the ids, which differ from trial to trial."""
+    return _IDS.sub(r"\1", text or "")
+
+
+def _outcome(run: RunRow) -> str:
+    if run.status == Status.COMPLETED:
+        return f"returned {clean_text(run.result or '', 300)}"
+    stop = load_stop(run.stop)
+    why = stop.message if stop else (load(run.wait) or {}).get("message", "it never comes to an end")
+    return f"{'is left' if run.is_open else 'ended'} as {run.status}: {why}"
