@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 RuleT = TypeVar("RuleT", bound=Rule)
 BudgetRuleT = TypeVar("BudgetRuleT", bound=Callable[..., Budget | None])
+ScorerT = TypeVar("ScorerT", bound=Callable[..., float | None])
 Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
 
 
@@ -97,6 +98,18 @@ class App:
         """Register a function of any of `tenant`, `user`, `environment`, `flow` and `risk` that returns a `Budget`."""
         self._registry.add_budget_rule(rule)
         return rule
+
+    def scorer(self, scorer: ScorerT) -> ScorerT:
+        """Register a measure for evaluations: a function of any of `flow`, `inputs`, `result`, `expected` and `steps`.
+
+        It returns a score from 0 to 1, or None where it does not apply.
+        """
+        self._registry.add_scorer(scorer)
+        return scorer
+
+    def name_model(self, name: str, model: ModelLike) -> None:
+        """Let releases choose a `Model` object, such as one with its own address or settings, by this name."""
+        self._registry.models[check_name(name, "A model's name")] = model
 
     async def run(
         self,

@@ -8,8 +8,10 @@ from typing import Any
 from handrail._core.budget import Budget, capped
 from handrail._core.errors import Invalid, NotFound
 from handrail._core.flows import Flow
+from handrail._core.names import check_name
 from handrail._core.parameters import Hook
 from handrail._core.relays import relay
+from handrail._core.releases import MEASURES
 from handrail._core.rules import Rule
 from handrail._core.tools import Command, Tool
 
@@ -21,6 +23,8 @@ class Registry:
     tools: dict[str, Tool[..., Any]] = field(default_factory=dict)
     rules: list[Rule] = field(default_factory=list)
     budget_rules: list[Hook] = field(default_factory=list)
+    models: dict[str, Any] = field(default_factory=dict)  # `Model` objects, by the names that releases use
+    scorers: dict[str, Hook] = field(default_factory=dict)
 
     def add_flow(self, flow: Flow[..., Any]) -> None:
         if (flow.name, flow.version) in self.flows:
@@ -41,6 +45,12 @@ class Registry:
 
     def add_budget_rule(self, rule: Callable[..., Budget | None]) -> None:
         self.budget_rules.append(Hook.of(rule, ("tenant", "user", "environment", "flow", "risk"), "A budget rule"))
+
+    def add_scorer(self, scorer: Callable[..., float | None]) -> None:
+        name = check_name(scorer.__name__, "A scorer's name")
+        if name in self.scorers or name in MEASURES or inspect.iscoroutinefunction(scorer):
+            raise Invalid(f"The scorer {name} must be a plain def, with a name that no other measure has.")
+        self.scorers[name] = Hook.of(scorer, ("flow", "inputs", "result", "expected", "steps"), f"The scorer {name}")
 
     def ruled_budget(self, **facts: str | None) -> Budget | None:
         """The strictest of what the budget rules say. Those that take `risk` are asked only about tools."""

@@ -13,6 +13,8 @@ from handrail._core.records import RunInfo
 from handrail._operations import views
 from handrail._operations.desk import LOOK, Desk
 from handrail._runtime.drafts import draft_run
+from handrail._runtime.pinning import pin
+from handrail._runtime.runtime import Runtime
 from handrail._store import controls, journal, starts, tenants, users
 from handrail._store.claims import Claimed
 from handrail._store.controls import Pulse
@@ -77,7 +79,7 @@ class Starting(Desk):
             raise Invalid(f"Keys that begin like {key!r} are Handrail's own. Use another.")
         draft = draft_run(self._runtime, job, key=key, tenant=self._tenant, user=self._actor.name, budget=budget)
         write = self._db.write_shared if key is None else self._db.write
-        return await write(_start, draft, self._actor, lease)
+        return await write(_start, self._runtime, draft, budget, self._actor, lease)
 
     async def _info(self, run: RunRow) -> RunInfo[Any]:
         """With the result in its declared type, if this app has the flow."""
@@ -96,9 +98,11 @@ class Starting(Desk):
         self._runtime.registry.flow(run.flow, run.version)
 
 
-def _start(tx: Transaction, draft: RunRow, actor: Actor, lease: Lease | None) -> tuple[Started, Pulse]:
+def _start(
+    tx: Transaction, runtime: Runtime, draft: RunRow, budget: Budget | None, actor: Actor, lease: Lease | None
+) -> tuple[Started, Pulse]:
     if (user := users.get(tx, draft.tenant, draft.requester)) is not None and user.removed:
         raise Forbidden(f"{user.name} has been removed from the tenant {user.tenant}, and cannot start a run.")
     if lease is None:
         tenants.admit(tx, draft)
-    return starts.start(tx, draft, actor, lease), controls.pulse(tx)
+    return starts.start(tx, pin(tx, runtime, draft, budget), actor, lease), controls.pulse(tx)

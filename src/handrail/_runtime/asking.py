@@ -30,6 +30,7 @@ from handrail._runtime.claim import Claim
 from handrail._runtime.meter import Hold
 from handrail._runtime.reads import step_timeout
 from handrail._runtime.steps import Step
+from handrail._store import releases
 from handrail._store.holds import Shortfall
 
 if TYPE_CHECKING:
@@ -58,15 +59,19 @@ class ModelWork(Attempted):
         corrections: int = 1,
         timeout: float | None = None,
         retries: int | None = None,
+        authored: str = "",  # the start of the instructions, which the flow wrote and a release may replace
     ) -> None:
         self.name, self.returns, self.arguments, self.digest = name, returns, arguments, digest
         self.prompt, self.models, self.retries = prompt, models, retries
         self._accept, self._corrections, self._timeout = accept, corrections, timeout
+        self._authored, self._released = authored, False
 
     def time_limit(self, claim: Claim) -> float:
         return step_timeout(claim) if self._timeout is None else self._timeout
 
     async def prepare(self, claim: Claim, step: Step) -> Attempt | Entry | None:
+        if claim.run.release is not None and not self._released:
+            await self._apply_release(claim, claim.run.release)
         models = self.models or claim.runtime.config.models
         if not models:
             return step.failure(StepFailed(f"{self.name} needs a model. Set HANDRAIL_MODEL, or pass model= to App."))
@@ -91,6 +96,15 @@ class ModelWork(Attempted):
             return self._judge(claim, step, reply, hold, squeeze, endpoint.name)
 
         return Attempt(call, hold, (f"model:{endpoint.name}",), {"model": endpoint.name}, standbys)
+
+    async def _apply_release(self, claim: Claim, name: str) -> None:
+        runtime, flow = claim.runtime, claim.run.flow
+        release = await claim.guarded(runtime.db.read(releases.get, claim.run.app, name))
+        if names := release.models_for(flow, self.name, has_own=bool(self.models)):
+            self.models = [runtime.registry.models.get(model, model) for model in names]
+        if text := release.prompt_for(flow, self.name):
+            self.prompt = replace(self.prompt, instructions=text + self.prompt.instructions[len(self._authored) :])
+        self._released = True
 
     async def _choose(self, claim: Claim, step: Step, models: Sequence[ModelLike]) -> tuple[ModelLike, int] | None:
         """The next model in turn that is switched on and well, and how many come after it. None: ask again."""

@@ -5,7 +5,7 @@ from typing import Any
 from handrail._core.budget import ROOT_DEFAULTS, Budget, dump_budget, layered
 from handrail._core.digests import digest
 from handrail._core.errors import Invalid
-from handrail._core.flows import Job
+from handrail._core.flows import Flow, Job
 from handrail._core.names import check_name, new_id
 from handrail._core.values import ENCODING
 from handrail._runtime.runtime import Runtime
@@ -17,13 +17,11 @@ from handrail._telemetry import hooks
 def draft_run(
     runtime: Runtime, job: Job[Any], *, key: str | None, tenant: str, user: str | None, budget: Budget | None = None
 ) -> RunRow:
-    """Its budget is fixed here: the defaults, then the app's, the flow's, the budget rules' and the caller's."""
     if not isinstance(job, Job):
         raise Invalid("Pass a flow with its inputs, as in app.run(nightly(day)).")
     config, flow = runtime.config, job.flow
     if runtime.registry.flows.get((flow.name, flow.version)) is not flow:
         raise Invalid(f"The flow {flow.name} belongs to another app than {config.name}.")
-    ruled = runtime.registry.ruled_budget(tenant=tenant, user=user, environment=config.environment, flow=flow.name)
     run_id = new_id("run")
     return RunRow(
         id=run_id,
@@ -34,9 +32,16 @@ def draft_run(
         key=None if key is None else check_name(key, "A run's key"),
         requester=user,
         environment=config.environment,
-        budget=dump_budget(layered(ROOT_DEFAULTS, config.budget, flow.budget, ruled, budget)),
+        budget=budget_of(runtime, flow, tenant, user, budget),
         chain=run_id,
         inputs=job.inputs.text,
         inputs_digest=digest(job.inputs.values),
         encoding=ENCODING,
     )
+
+
+def budget_of(runtime: Runtime, flow: Flow[..., Any], tenant: str, user: str | None, given: Budget | None) -> str:
+    """Fixed at the start: the defaults, then the app's, the flow's, the budget rules' and the caller's."""
+    config = runtime.config
+    ruled = runtime.registry.ruled_budget(tenant=tenant, user=user, environment=config.environment, flow=flow.name)
+    return dump_budget(layered(ROOT_DEFAULTS, config.budget, flow.budget, ruled, given))

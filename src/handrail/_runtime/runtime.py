@@ -6,20 +6,19 @@ import os
 import secrets
 import socket
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from handrail._core.registry import Registry
 from handrail._models import Models
 from handrail._policy import Policy
+from handrail._runtime.claim import Claim
 from handrail._runtime.config import Config
 from handrail._runtime.dispatcher import Dispatcher
+from handrail._runtime.gate import Gate
 from handrail._runtime.leases import Leases
 from handrail._store.database import Database
 from handrail._store.starts import Lease
 from handrail._tools import Executor
-
-if TYPE_CHECKING:
-    from handrail._runtime.gate import Gate
 
 
 class Runtime:
@@ -37,6 +36,7 @@ class Runtime:
         self.config = config
         self.registry = registry
         self.handle = handle
+        self.gate: Callable[[Claim], Gate] = Gate  # scenario and shadow runs have their own
         self.db = db or Database(config.db, lease=config.lease)
         self.executor = executor or Executor()
         self.deps: Any = None

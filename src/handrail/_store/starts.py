@@ -8,7 +8,7 @@ from handrail._core.entries import EFFECTS, Entry, Kind, Part, inheritance
 from handrail._core.errors import Refused
 from handrail._core.instants import earliest
 from handrail._core.lifecycle import WITHOUT_EFFECT, Status
-from handrail._store import audit, commands, journal, pruned, runs
+from handrail._store import audit, commands, journal, pruned, runs, shadows
 from handrail._store.runs import Fence, RunRow
 from handrail._store.schema import runs as table
 from handrail._store.transaction import Transaction, insert_new
@@ -42,6 +42,8 @@ def start(tx: Transaction, draft: RunRow, actor: Actor, lease: Lease | None = No
     if not (tx.run_one if run.key is None and lease else tx.run)(_INSERT, **columns):
         return Started(_same_start(tx, run), new=False)
     pruned.check_key(tx, run)
+    if run.root_id is None and run.retry_of is None:
+        shadows.enlist(tx, run)
     tx.made_due |= lease is None
     action = "run.retried" if run.retry_of else "run.requested"
     audit.record(tx, run.tenant, actor, action, run_id=run.id, subject=run.flow, retry_of=run.retry_of)

@@ -1,0 +1,78 @@
+"""The live runs that are to be repeated under a candidate, and what came of each. No row holds a payload."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Column, Double, Table, Text, bindparam, func, select
+
+from handrail._core.releases import in_share, stored
+from handrail._store import releases
+from handrail._store.runs import RunRow
+from handrail._store.schema import index_where, metadata, required, runs
+from handrail._store.transaction import Query, Transaction
+
+MOST_COMPARED = 5000
+
+table = Table(
+    "handrail_shadows",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    required("app"),
+    required("tenant"),
+    Column("taken_at", Double),  # a run is repeated at most once, even if its worker dies
+    Column("outcome", Text),
+    index_where("handrail_shadows_waiting", "app", "run_id", where="taken_at IS NULL"),
+)
+
+
+class Progress(NamedTuple):
+    waiting: int
+    outcomes: list[str]  # JSON, the newest first
+
+
+_WAITING = (table.c.app == bindparam("app")) & table.c.taken_at.is_(None)
+_INSERT = Query(table.insert())
+_NEXT = Query(
+    select(table.c.run_id)
+    .join(runs, runs.c.id == table.c.run_id)
+    .where(_WAITING, runs.c.ended_at.is_not(None))
+    .order_by(table.c.run_id)
+    .limit(1)
+)
+_THIS = table.c.run_id == bindparam("run")
+_TAKE = Query(table.update().where(_THIS, table.c.taken_at.is_(None)))
+_FINISH = Query(table.update().where(_THIS))
+
+
+def enlist(tx: Transaction, run: RunRow) -> None:
+    """Note a new run, if it falls into the shadow's share."""
+    shadow = releases.rollout(tx, run.app).shadow
+    if shadow and run.release != stored(shadow.release) and in_share(shadow.percent, shadow.release, run.id):
+        tx.run_one(_INSERT, run_id=run.id, app=run.app, tenant=run.tenant)
+
+
+def next_due(tx: Transaction, app: str) -> str | None:
+    """The oldest that has ended and is not taken."""
+    run_id: str | None = releases.rollout(tx, app).shadow and tx.scalar(_NEXT, app=app)
+    return run_id
+
+
+def take(tx: Transaction, run_id: str) -> bool:
+    return bool(tx.run(_TAKE, run=run_id, taken_at=tx.now))
+
+
+def finish(tx: Transaction, run_id: str, outcome: str) -> None:
+    tx.run(_FINISH, run=run_id, outcome=outcome)
+
+
+def clear(tx: Transaction, app: str) -> None:
+    tx.run(table.delete().where(table.c.app == app))
+
+
+def progress(tx: Transaction, app: str, tenant: str | None) -> Progress:
+    mine = [table.c.app == app, *([] if tenant is None else [table.c.tenant == tenant])]
+    waiting = select(func.count()).select_from(table.join(runs, runs.c.id == table.c.run_id))
+    done = select(table.c.outcome).where(*mine, table.c.outcome.is_not(None)).order_by(table.c.run_id.desc())
+    return Progress(
+        tx.scalar(waiting.where(*mine, table.c.taken_at.is_(None))),
+        [outcome for (outcome,) in tx.all(done.limit(MOST_COMPARED))],
+    )
