@@ -38,7 +38,7 @@ def worker(
             if temporal is None
             else _work_on_temporal(app, temporal, concurrency, stop)
         )
-        _stop_on_signals(stop, working)
+        stop_on_signals(stop, working)
         if not until_idle:
             output.note(f"Working for {app.name} on {app._runtime.db.dialect.shown}. Ctrl-C stops.")
         await asyncio.wait([working])
@@ -48,7 +48,7 @@ def worker(
     within(app, work)
 
 
-def _stop_on_signals(stop: asyncio.Event, working: asyncio.Task[None]) -> None:
+def stop_on_signals(stop: asyncio.Event, working: asyncio.Task[None]) -> None:
     def asked() -> None:
         if not stop.is_set():
             output.note("Stopping once the steps in flight are done. Ask again to stop at once.")

@@ -1,0 +1,116 @@
+"""How a person in a browser becomes an actor: by a one-time link, or on an identity provider's word."""
+
+import hashlib
+import secrets
+from collections.abc import Iterable
+
+from handrail._core.actors import Actor, Right
+from handrail._core.errors import Forbidden, NotFound
+from handrail._core.names import check_name, folded
+from handrail._runtime.runtime import Runtime
+from handrail._store import audit, controls, sessions, users
+from handrail._store.sessions import LINK, SESSION
+from handrail._store.transaction import Transaction
+from handrail._store.users import UserRow
+
+LINK_SECONDS = 15 * 60
+SESSION_SECONDS = 12 * 3600
+PROVIDER = Actor("identity provider", verified=True)
+
+
+async def make_link(runtime: Runtime, maker: Actor, tenant: str, name: str) -> str:
+    """The code of a link that signs a listed user in, once."""
+    code, name = secrets.token_urlsafe(32), folded(name, "A user's name")
+
+    def make(tx: Transaction) -> None:
+        controls.pin(tx)  # takes its turn with a removal of the user
+        if _listed(tx, (tenant, name)) is None:
+            raise NotFound(f"The tenant {tenant} has no user {name}. Add them with `handrail users add`.")
+        sessions.add(tx, LINK, _hash(code), tenant, name, LINK_SECONDS)
+        audit.record(tx, tenant, maker, "session.invited", subject=name)
+
+    await runtime.db.write(make)
+    return code
+
+
+async def first_link(runtime: Runtime, maker: Actor, tenant: str) -> str | None:
+    """A link for whoever starts the server, if listed. In a tenant that nobody runs yet, they get every right."""
+
+    def admit(tx: Transaction, name: str) -> bool:
+        controls.change(tx)
+        if users.get(tx, tenant, name) is None and not any(Right.OPERATE in u.roles for u in users.listed(tx, tenant)):
+            users.put(tx, maker, UserRow(tenant, name, frozenset(map(str, Right))))
+        return _listed(tx, (tenant, name)) is not None and not sessions.any_open(tx, tenant)
+
+    if maker.name is None or not await runtime.db.write(admit, maker.name):
+        return None
+    return await make_link(runtime, maker, tenant, maker.name)
+
+
+async def redeem_link(runtime: Runtime, code: str) -> str | None:
+    """A new session's secret, unless the link is unknown, used or expired."""
+
+    def redeem(tx: Transaction) -> str | None:
+        controls.pin(tx)
+        user = _listed(tx, sessions.take(tx, LINK, _hash(code)))
+        return None if user is None else _open(tx, user, "link")
+
+    return await runtime.db.write(redeem)
+
+
+async def admit(runtime: Runtime, tenant: str, name: str, roles: Iterable[str]) -> str:
+    """A new session's secret. The provider's roles replace the user's, but do not bring back one who was removed."""
+    given = UserRow(
+        check_name(tenant, "A tenant's name"),
+        folded(name, "A user's name"),
+        frozenset(folded(role, "A role") for role in roles),
+    )
+
+    def enter(tx: Transaction) -> str | Forbidden:
+        controls.change(tx)
+        old = users.get(tx, given.tenant, given.name)
+        if old is not None and old.removed:
+            return Forbidden(f"{given.name} has been removed from the tenant {tenant}. Ask an operator.")
+        if old is not None or given.roles:
+            users.put(tx, PROVIDER, (old or given)._replace(roles=given.roles))
+        if not given.roles:  # returned, so that the loss of their roles is committed
+            return Forbidden(f"{given.name} is in no group that has a role here. Ask an operator.")
+        return _open(tx, given, "oidc")
+
+    if isinstance(outcome := await runtime.db.write(enter), Forbidden):
+        raise outcome
+    return outcome
+
+
+async def recognise(runtime: Runtime, secret: str) -> Actor | None:
+    """The session's user, with the roles that they have now."""
+    user = await runtime.db.read(lambda tx: _listed(tx, sessions.owner(tx, SESSION, _hash(secret))))
+    return None if user is None else _actor(user)
+
+
+async def sign_out(runtime: Runtime, secret: str) -> None:
+    def end(tx: Transaction) -> None:
+        if user := _listed(tx, sessions.take(tx, SESSION, _hash(secret))):
+            audit.record(tx, user.tenant, _actor(user), "session.ended", subject=user.name)
+
+    await runtime.db.write(end)
+
+
+def _open(tx: Transaction, user: UserRow, method: str) -> str:
+    secret = secrets.token_urlsafe(32)
+    sessions.add(tx, SESSION, _hash(secret), user.tenant, user.name, SESSION_SECONDS)
+    audit.record(tx, user.tenant, _actor(user), "session.opened", subject=user.name, method=method)
+    return secret
+
+
+def _listed(tx: Transaction, owner: tuple[str, str] | None) -> UserRow | None:
+    user = None if owner is None else users.get(tx, *owner)
+    return None if user is None or user.removed else user
+
+
+def _actor(user: UserRow) -> Actor:
+    return Actor(user.name, user.tenant, verified=True, roles=user.roles)
+
+
+def _hash(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,0 +1,167 @@
+"""The operator of someone who comes over the network. It masks what they may not read, and describes the app."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from handrail._core.actors import Actor, Right
+from handrail._core.errors import Invalid
+from handrail._core.flows import Job
+from handrail._core.names import clean_text
+from handrail._core.records import Attention, CommandInfo, Decision, RunInfo, StepInfo, Timeline
+from handrail._core.values import load, to_json
+from handrail._operations import views
+from handrail._operations.desk import LOOK, MAX_LISTED, check_limit
+from handrail._operations.masking import mask_for
+from handrail._operations.operator import Operator
+from handrail._runtime.runtime import Runtime
+from handrail._store import controls, following, journal, questions
+from handrail._store.transaction import Transaction
+
+Record = TypeVar("Record", RunInfo[Any], CommandInfo, Attention)
+READS_ALL = (Right.APPROVE, Right.OPERATE, Right.AUDIT)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FlowInfo:
+    name: str
+    version: str
+    description: str
+    inputs: dict[str, Any]  # JSON Schema
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Question:
+    step: str
+    text: str
+    schema: dict[str, Any]
+
+
+class Visitor(Operator):
+    @property
+    def actor(self) -> Actor:
+        return self._actor
+
+    def may(self, *any_of: Right) -> bool:
+        return any(map(self._actor.may, any_of))
+
+    def may_steer(self, run: RunInfo[Any], *any_of: Right) -> bool:
+        """Whether they have one of the rights, or began the run."""
+        return self.may(*any_of) or (self.may(Right.START) and run.user == self._actor.name)
+
+    def is_masked(self, record: RunInfo[Any] | CommandInfo | Attention) -> bool:
+        """Those who act on a thing read it whole. Those who only view it do not."""
+        if isinstance(record, RunInfo):
+            return not self.may_steer(record, *READS_ALL)
+        return not (self.may(*READS_ALL) or (isinstance(record, CommandInfo) and self._actor.is_asked(record.roles)))
+
+    def flows(self) -> list[FlowInfo]:
+        self._actor.require(*LOOK, Right.START)
+        return [
+            FlowInfo(name=name, version=flow.version, description=flow.description, inputs=flow.parameters.schema)
+            for name, flow in sorted(self._runtime.registry.current.items())
+        ]
+
+    async def job(self, flow: str, inputs: Mapping[str, Any]) -> Job[Any]:
+        await self._require(Right.START, subject=flow)
+        return self._runtime.registry.flow(flow).from_json(to_json(inputs, f"The input of {flow}"))
+
+    def targets(self) -> list[str]:
+        """The switches of this app's flows, tools, servers and partners."""
+        self._actor.require(*LOOK)
+        registry = self._runtime.registry
+        used = {name for tool in registry.tools.values() for name in tool.dependencies}
+        return sorted(used | {f"flow:{name}" for name in registry.current})
+
+    def schemas(self, command: CommandInfo) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """Of a command's arguments and of its result, if this app defines it."""
+        tool = self._runtime.registry.tools.get(command.command)
+        return None if tool is None else (tool.parameters.schema, tool.returns.schema)
+
+    async def questions(self, run_id: str) -> list[Question]:
+        run = await self._run(run_id, Right.OPERATE, Right.APPROVE, Right.START)
+        asked = await self._db.read(questions.unanswered, run.id) if run.is_open else []
+        return [Question(step=e.step, text=load(e.arguments)["question"], schema=load(e.result)) for e in asked]
+
+    async def news(self, run_id: str, seen: int, status: str | None) -> tuple[list[StepInfo], RunInfo[Any] | None]:
+        """The steps that finished after the first `seen`, and the run if it has left `status`."""
+        row = await self._run(run_id, *LOOK, Right.START)  # first, so that an ended run has all its steps
+        steps = tuple(await self._db.read(_finished_since, row.id, seen))
+        if not steps and row.status == status:
+            return [], None
+        run = await self._db.read(views.read_run, row)
+        if self.is_masked(run):
+            mask = await self._db.read(mask_for, self._runtime.registry, self._runtime.config.name, row.id)
+            steps, run = mask.record(steps), mask.record(run)
+        return list(steps), None if row.status == status else run
+
+    async def get(self, run_id: str) -> RunInfo[Any]:
+        run = await self._db.read(views.read_run, await self._run(run_id, *LOOK, Right.START))
+        return (await self._masked([run]))[0]
+
+    async def start(self, job: Job[Any], **options: Any) -> RunInfo[Any]:
+        """A key may be that of someone else's run, which a mere starter may not read."""
+        run = await super().start(job, **options)
+        return run if run.user == self._actor.name else await self.get(run.id)
+
+    async def runs(self, **filters: Any) -> list[RunInfo[Any]]:
+        return await self._masked(await super().runs(**filters))
+
+    async def show(self, run_id: str) -> Timeline:
+        timeline = await super().show(run_id)
+        if not self.is_masked(timeline.run):
+            return timeline
+        mask = await self._db.read(mask_for, self._runtime.registry, self._runtime.config.name, timeline.run.id)
+        return mask.record(timeline)
+
+    async def approvals(self, *, run_id: str | None = None, limit: int = MAX_LISTED) -> list[CommandInfo]:
+        """Someone with only a role of the app's own sees the proposals that ask for it."""
+        if self.may(*LOOK) or not self._actor.has_own_role:
+            return await self._masked(await super().approvals(run_id=run_id, limit=limit))
+        return await self._db.read(_asked_of, self._actor, run_id, check_limit(limit))
+
+    async def edit(self, approval_id: str, values: Mapping[str, Any], *, reason: str, digest: str) -> Decision:
+        """Unlike `approve(edit=)`, an edit that changes nothing is refused: its button does not say "approve"."""
+        command = await self._command(approval_id, Right.APPROVE)
+        if (edited := await self._edit(command, values, clean_text(reason), digest)) is None:
+            raise Invalid("Nothing was changed. Change a value, or approve the proposal as it is.")
+        return edited
+
+    async def command(self, command_id: str) -> CommandInfo:
+        return (await self._masked([await super().command(command_id)]))[0]
+
+    async def unknown(self) -> list[CommandInfo]:
+        return await self._masked(await super().unknown())
+
+    async def status(self) -> list[Attention]:
+        return await self._masked(await super().status())
+
+    async def _masked(self, records: Sequence[Record]) -> list[Record]:
+        registry, app = self._runtime.registry, self._runtime.config.name
+
+        def hide(tx: Transaction, record: Record) -> Record:
+            run_id = record.id if isinstance(record, RunInfo) else record.run_id
+            if run_id is None or not self.is_masked(record):
+                return record
+            return mask_for(tx, registry, app, run_id).record(record)
+
+        if not any(map(self.is_masked, records)):
+            return list(records)
+        return await self._db.read(lambda tx: [hide(tx, record) for record in records])
+
+
+async def check_ready(runtime: Runtime) -> None:
+    """Raises `Unavailable` unless the database answers."""
+    await runtime.db.read(controls.current)
+
+
+def _finished_since(tx: Transaction, run_id: str, seen: int) -> list[StepInfo]:
+    if not (finished := following.finished_since(tx, run_id, seen)):
+        return []
+    steps = {step.id: step for step in views.step_infos(journal.load(tx, run_id))}
+    return [steps[step] for step in finished]
+
+
+def _asked_of(tx: Transaction, actor: Actor, run_id: str | None, limit: int) -> list[CommandInfo]:
+    found = following.proposals_for(tx, actor.tenant, actor.is_asked, run_id, limit)
+    return list(map(views.command_info, found))

@@ -1,0 +1,54 @@
+"""Reads for people who follow a run, or who may see only a part of things."""
+
+from collections.abc import Callable, Collection
+
+from sqlalchemy import Integer, bindparam, select
+
+from handrail._core.entries import Part
+from handrail._core.lifecycle import CommandStatus
+from handrail._core.values import load
+from handrail._store import commands, lists
+from handrail._store.commands import CommandRow
+from handrail._store.schema import runs, steps
+from handrail._store.transaction import Query, Transaction
+
+_FINISHED = Query(
+    select(steps.c.step)
+    .where(steps.c.run_id == bindparam("run_id"), steps.c.part == Part.OUTCOME.value)
+    .order_by(steps.c.id)
+    .limit(2**31 - 1)
+    .offset(bindparam("seen", type_=Integer))
+)
+_IN_FAMILY = (runs.c.id == bindparam("root")) | (runs.c.root_id == bindparam("root"))
+_INPUTS = Query(select(runs.c.app, runs.c.flow, runs.c.version, runs.c.inputs).where(_IN_FAMILY))
+
+
+def finished_since(tx: Transaction, run_id: str, seen: int) -> list[str]:
+    """The steps that finished after the first `seen`, in the order in which they did."""
+    return [step for (step,) in tx.all(_FINISHED, run_id=run_id, seen=seen)]
+
+
+def family_inputs(tx: Transaction, root: str) -> list[tuple[str, str, str, str]]:
+    """The app, flow, version and inputs of a root run and of each descendant."""
+    return tx.all(_INPUTS, root=root)
+
+
+def family_calls(tx: Transaction, root: str, but: Collection[str]) -> list[tuple[str, str | None, str | None]]:
+    """The name, arguments and result of the family's tool calls, other than those of the tools in `but`."""
+    query = select(steps.c.name, steps.c.arguments, steps.c.result).where(
+        steps.c.run_id.in_(select(runs.c.id).where(_IN_FAMILY)),
+        steps.c.kind.in_(["read", "command"]),
+        steps.c.name.not_in(sorted(but) or [""]),
+    )
+    return tx.all(query, root=root)
+
+
+def proposals_for(
+    tx: Transaction, tenant: str | None, is_asked: Callable[[list[str]], bool], run_id: str | None, limit: int
+) -> list[CommandRow]:
+    """The open proposals whose roles pass `is_asked`, the oldest first."""
+    table = commands.table
+    query = lists.commands_query(tenant, CommandStatus.PROPOSED, limit, run_id).where(table.c.expires_at > tx.now)
+    kinds = tx.all(query.with_only_columns(table.c.roles).distinct().order_by(None).limit(None))
+    wanted = [roles for (roles,) in kinds if is_asked(load(roles))]
+    return list(map(CommandRow._make, tx.all(query.where(table.c.roles.in_(wanted))))) if wanted else []

@@ -1,0 +1,80 @@
+"""The geometry of a run's page: its steps on a time axis, its budget as bars, and two runs side by side."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+from handrail._core.budget import AMOUNTS
+from handrail._core.entries import Kind
+from handrail._core.records import RunInfo, StepInfo
+from handrail._web.console.wording import money, number, span, words
+
+THINNEST = 0.8  # percent
+CALLS = (Kind.READ, Kind.CODE, Kind.MODEL)
+
+
+class Bar(NamedTuple):
+    step: StepInfo
+    start: float  # in percent of the axis
+    width: float
+
+
+class Gauge(NamedTuple):
+    name: str
+    spent: str
+    limit: str
+    share: float
+    braked: bool
+
+
+class Pair(NamedTuple):
+    left: StepInfo | None
+    right: StepInfo | None
+    differences: list[str]
+
+
+def bars(steps: Sequence[StepInfo]) -> list[Bar]:
+    """No stretch of the axis is longer than the longest call, or a night's wait would flatten all the work."""
+    spans = [(step.started_at.timestamp(), step.started_at.timestamp() + step.seconds) for step in steps]
+    marks = sorted({mark for pair in spans for mark in pair})
+    longest = max([0.001, *(step.seconds for step in steps if step.kind in CALLS)])
+    offsets = list(accumulate((min(end - start, longest) for start, end in pairwise(marks)), initial=0.0))
+    room = 90 if any(step.status == "open" for step in steps) else 100 - THINNEST
+    place = {mark: room * offset / (offsets[-1] or 1) for mark, offset in zip(marks, offsets, strict=False)}
+    return [
+        Bar(step, place[start], max((100 if step.status == "open" else place[end]) - place[start], THINNEST))
+        for step, (start, end) in zip(steps, spans, strict=True)
+    ]
+
+
+def gauges(run: RunInfo[Any]) -> list[Gauge]:
+    rows: list[tuple[str, Any, Any, Any]] = [
+        (name, getattr(run.usage, name), getattr(run.budget, name), money if name == "cost" else number)
+        for name in AMOUNTS
+    ]
+    time_limit = run.budget.working_time
+    rows.append(("working_time", run.working_seconds, time_limit and time_limit.total_seconds(), span))
+    reason = run.stop and run.stop.reason
+    return [
+        Gauge(words(name), show(spent), show(limit), min(float(spent / limit), 1) if limit else 0, name == reason)
+        for name, spent, limit, show in rows
+        if limit is not None
+    ]
+
+
+def side_by_side(left: Sequence[StepInfo], right: Sequence[StepInfo]) -> list[Pair]:
+    """Steps are paired by identity, so that parallel branches match in whichever order they ran."""
+    mine, theirs = {step.id: step for step in left}, {step.id: step for step in right}
+    placed = {step.id: (index, 0) for index, step in enumerate(left)}
+    anchor = -1
+    for index, step in enumerate(right, 1):
+        if step.id in mine:
+            anchor = placed[step.id][0]
+        else:
+            placed[step.id] = (anchor, index)
+    return [_pair(mine.get(step), theirs.get(step)) for step in sorted(placed, key=placed.__getitem__)]
+
+
+def _pair(left: StepInfo | None, right: StepInfo | None) -> Pair:
+    compared = ("status", "arguments", "result") if left and right else ()
+    return Pair(left, right, [name for name in compared if getattr(left, name) != getattr(right, name)])

@@ -1,0 +1,92 @@
+"""Values as people read them. These are the templates' filters."""
+
+import json
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from itertools import pairwise
+from typing import Any
+
+from markupsafe import Markup
+
+from handrail._core.schedules import ON_TIME_SECONDS
+
+# Control characters but tab and the line ends, surrogates, and the marks that reorder text.
+_CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+_UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+_TONES = {
+    "good": "completed succeeded done approved on verified",
+    "warn": "approval_required input_required held proposed approval question switch budget_exceeded open",
+    "bad": "failed reconciliation_required unknown contradiction expiring off",
+    "busy": "running queued sending",
+}
+TONES = {word: tone for tone, words in _TONES.items() for word in words.split()}
+LABELS = {"proposed": "Awaiting approval", "unknown": "Outcome unknown", "created": "Queued", "switch": "Switched off"}
+
+
+def visible(value: object) -> Any:
+    """Everything that a template prints passes here, so no text can hide or reorder what an approver reads."""
+    if isinstance(value, Markup):
+        return value
+    return _CONTROLS.sub(lambda found: ascii(found.group())[1:-1], "" if value is None else str(value))
+
+
+def label(word: str) -> str:
+    return LABELS.get(word) or words(word)
+
+
+def words(name: str) -> str:
+    spaced = name.replace("_", " ")
+    return spaced[:1].upper() + spaced[1:]
+
+
+def tone(word: str) -> str:
+    return TONES.get(word, "quiet")
+
+
+def moment(when: datetime | None) -> str:
+    return "" if when is None else f"{when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def span(length: float | timedelta | None) -> str:
+    """As in 12 ms, 3.4 s, 7 h 59 min."""
+    if length is None:
+        return "—"
+    seconds = length.total_seconds() if isinstance(length, timedelta) else length
+    if seconds < 60:
+        return f"{seconds * 1000:.0f} ms" if 0 < seconds < 1 else f"{seconds:.1f}".removesuffix(".0") + " s"
+    (size, unit), (smaller, small_unit) = next(p for p in pairwise(_UNITS) if seconds >= p[0][0])
+    whole, rest = divmod(int(seconds), size)
+    return f"{whole} {unit}" + (f" {rest // smaller} {small_unit}" if rest >= smaller else "")
+
+
+def left(until: datetime) -> str:
+    seconds = (until - datetime.now(UTC)).total_seconds()
+    return "No time" if seconds <= 0 else "Under a minute" if seconds < 60 else span(seconds // 60 * 60)
+
+
+def due(when: datetime) -> str:
+    late = (datetime.now(UTC) - when).total_seconds()
+    return f"In {left(when).lower()}" if late < 0 else "Overdue: is a worker up?" if late > ON_TIME_SECONDS else "Now"
+
+
+def money(dollars: Decimal | float | None) -> str:
+    if dollars is None:
+        return "—"
+    return f"${dollars:,.4f}" if 0 < dollars < 1 and round(dollars, 2) != dollars else f"${dollars:,.2f}"
+
+
+def number(amount: float | None) -> str:
+    return "—" if amount is None else f"{amount:,.1f}".removesuffix(".0")
+
+
+def percent(share: float | None) -> str:
+    return "—" if share is None else f"{share * 100:.1f}".removesuffix(".0") + "%"
+
+
+def data(value: Any, limit: int | None = None) -> str:
+    text = value if isinstance(value, str) and value else json.dumps(value, indent=2, ensure_ascii=False, default=str)
+    return text if limit is None or len(text) <= limit else f"{text[:limit]}\n… {len(text) - limit:,} more characters"
+
+
+FILTERS = {each.__name__: each for each in (label, words, tone, moment, span, left, due, money, number, percent, data)}

@@ -1,0 +1,111 @@
+"""What every request passes before any route sees it. A new route is closed unless it is listed here."""
+
+from collections.abc import Callable
+from urllib.parse import unquote_to_bytes
+
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from handrail._core.errors import HandrailError
+from handrail._operations import signing_in, tokens
+from handrail._operations.visitor import Visitor
+from handrail._web.problems import RETRY_SECONDS, retry_after
+from handrail._web.requests import SESSION_COOKIE, is_api, local_path, runtime_of
+
+OPEN = frozenset(
+    {"/healthz", "/readyz", "/sign-in", "/sign-in/oidc", "/sign-in/callback", "/static/console.css", "/static/icon.svg"}
+)
+MAX_BODY = 20 * 2**20  # room for the largest value that a run may hold
+MAX_OPEN_BODY = 16 * 2**10
+MAX_REQUESTS = 1000  # at once, event streams included
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+)
+HEADERS = {
+    "Content-Security-Policy": POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, refuse: Callable[[Request, Exception], Response]) -> None:
+        self._app = app
+        self._refuse = refuse
+        self._in_flight = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request, send = Request(scope), _with_headers(send)
+        limit = MAX_OPEN_BODY if local_path(request) in OPEN else MAX_BODY
+        self._in_flight += 1
+        try:
+            try:
+                await self._admit(request, limit)
+            except (HTTPException, HandrailError) as error:
+                return await self._refuse(request, error)(scope, receive, send)
+            return await self._app(scope, _limited(receive, limit), send)
+        finally:
+            self._in_flight -= 1
+
+    async def _admit(self, request: Request, limit: int) -> None:
+        path = local_path(request)
+        if self._in_flight > MAX_REQUESTS and path != "/healthz":
+            raise HTTPException(503, "The server is busy. Try again shortly.", retry_after(RETRY_SECONDS))
+        if path not in OPEN:
+            request.state.handrail = await identify(request)
+        if "\0" in path or b"\0" in unquote_to_bytes(request.scope["query_string"]):
+            raise HTTPException(400, "The address holds a NUL character, which no name or id can.")
+        if (length := request.headers.get("content-length", "")).isdecimal() and int(length[:20]) > limit:
+            raise _too_large(limit)
+
+
+async def identify(request: Request) -> Visitor:
+    """The API takes only tokens, which a browser never sends by itself, and the console takes only sessions."""
+    runtime = runtime_of(request)
+    if is_api(request):
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        actor = await tokens.authenticate(runtime, token.strip()) if scheme.lower() == "bearer" else None
+    else:
+        secret = request.cookies.get(SESSION_COOKIE)
+        actor = await signing_in.recognise(runtime, secret) if secret else None
+    if actor is None:
+        advice = "Send a valid token as `Authorization: Bearer TOKEN`. `handrail tokens add USER` makes one."
+        raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
+    return Visitor(runtime, actor)
+
+
+def _with_headers(send: Send) -> Send:
+    async def sending(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            headers = MutableHeaders(scope=message)
+            for name, value in HEADERS.items():
+                headers.setdefault(name, value)
+        await send(message)
+
+    return sending
+
+
+def _limited(receive: Receive, limit: int) -> Receive:
+    """Starlette's own limit answers in plain text, and the API promises problems."""
+    size = 0
+
+    async def receiving() -> Message:
+        nonlocal size
+        message = await receive()
+        size += len(message.get("body", b""))
+        if size > limit:
+            raise _too_large(limit)
+        return message
+
+    return receiving
+
+
+def _too_large(limit: int) -> HTTPException:
+    return HTTPException(413, f"The body is over {limit:,} bytes. Store large data elsewhere and pass a reference.")

@@ -1,0 +1,62 @@
+"""Errors as HTTP statuses, and as RFC 9457 problems."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from http import HTTPStatus
+
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from handrail._core.errors import Forbidden, HandrailError, Invalid, NotFound, Overloaded, Refused, Unavailable
+from handrail._core.names import clean_text
+
+MEDIA_TYPE = "application/problem+json"
+RETRY_SECONDS = 5
+# The more specific come first.
+STATUSES = ((NotFound, 404), (Forbidden, 403), (Overloaded, 429), (Refused, 409), (Invalid, 422), (Unavailable, 503))
+
+
+class Problem(BaseModel):
+    """RFC 9457. `detail` says what happened and what to do next."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+
+
+@dataclass(frozen=True)
+class Trouble:
+    status: int
+    detail: str
+    headers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        return HTTPStatus(self.status).phrase
+
+    def as_problem(self) -> Response:
+        body = {"type": "about:blank", "title": self.title, "status": self.status, "detail": self.detail}
+        return Response(json.dumps(body), self.status, self.headers, MEDIA_TYPE)
+
+
+def trouble_of(error: Exception) -> Trouble:
+    if isinstance(error, HTTPException):
+        return Trouble(error.status_code, error.detail, dict(error.headers or {}))
+    if isinstance(error, RequestValidationError):
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
+        return Trouble(422, clean_text("; ".join(faults)) + ".")
+    if isinstance(error, Unavailable):  # its message may name the database's host
+        return Trouble(503, "The database cannot be reached. Try again shortly.", retry_after(RETRY_SECONDS))
+    if isinstance(error, HandrailError):
+        status = next((status for kind, status in STATUSES if isinstance(error, kind)), 409)
+        wait = retry_after(error.retry_after) if isinstance(error, Overloaded) else {}
+        return Trouble(status, clean_text(str(error)), wait)
+    return Trouble(500, "Something went wrong in Handrail. The server's log has the details.")
+
+
+def retry_after(seconds: float) -> dict[str, str]:
+    return {"Retry-After": str(max(math.ceil(seconds), 1))}

@@ -1,0 +1,60 @@
+"""What routes read from a request, and the JSON that they answer with."""
+
+import json
+from typing import Annotated, Any
+
+import pydantic_core
+from fastapi import Depends, Request
+from starlette.responses import Response
+
+from handrail._core.errors import HandrailError, Unavailable
+from handrail._operations.visitor import Visitor
+from handrail._runtime.runtime import Runtime
+
+SESSION_COOKIE = "handrail_session"
+
+
+def runtime_of(request: Request) -> Runtime:
+    try:
+        runtime: Runtime = request.app.state.handrail._runtime
+    except HandrailError as error:  # the app is not open yet, or no longer
+        raise Unavailable(str(error)) from None
+    return runtime
+
+
+def root_of(request: Request) -> str:
+    """Where the service is mounted: empty, or a path such as /handrail."""
+    return str(request.scope.get("root_path", "")).rstrip("/")
+
+
+def local_path(request: Request) -> str:
+    return str(request.scope["path"]).removeprefix(root_of(request)) or "/"
+
+
+def is_api(request: Request) -> bool:
+    return local_path(request).split("/")[1] in ("v1", "metrics", "healthz", "readyz")
+
+
+async def visitor_of(request: Request) -> Visitor:
+    visitor: Visitor = request.state.handrail
+    return visitor
+
+
+Caller = Annotated[Visitor, Depends(visitor_of)]
+
+
+def as_json(value: Any) -> str:
+    """The same as the CLI prints. It is ASCII, so any text fits."""
+    return json.dumps(pydantic_core.to_jsonable_python(value, bytes_mode="base64"))
+
+
+class Json(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return as_json(content).encode()
+
+
+def public_url(request: Request) -> str:
+    """Where browsers reach the service. Behind a proxy only HANDRAIL_URL can say."""
+    return runtime_of(request).config.url or f"{request.url.scheme}://{request.url.netloc}{root_of(request)}"
