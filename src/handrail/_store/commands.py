@@ -221,7 +221,7 @@ def move(
     if target in WITHOUT_EFFECT:
         columns["live_key"] = None
     if command.erased:
-        columns |= {"result": None, "reason": None}
+        columns |= {"result": None, "provider_id": None, "reason": None}
         details = {}
     moved = update(tx, command, status=target, **columns)
     note(tx, moved, actor, action, **details)

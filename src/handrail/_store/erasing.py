@@ -16,7 +16,7 @@ BATCH = 100
 STEP_FACTS = ("model", "policy", "proposed_by", "command", "child")  # the details of a step that hold no payload
 _RUN = {"inputs": "null", "erased": True} | dict.fromkeys(("wait", "traceback", "evidence", "partial", "result"))
 _COMMAND = {"arguments": "null", "evidence": "[]", "resource": "", "consequence": "", "erased": True} | dict.fromkeys(
-    ("policy_reason", "decision_reason", "reason", "result")
+    ("policy_reason", "decision_reason", "reason", "result", "provider_id")  # the last may be the result itself
 )
 
 
