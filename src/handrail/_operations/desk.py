@@ -2,10 +2,10 @@
 
 from handrail._core.actors import Actor, Right
 from handrail._core.errors import Invalid, NotFound
-from handrail._core.names import DEFAULT_TENANT, clean_text
+from handrail._core.names import DEFAULT_TENANT, MAX_NAME, clean_text
 from handrail._core.values import load
 from handrail._runtime.runtime import Runtime
-from handrail._store import commands, runs
+from handrail._store import audit, commands, runs
 from handrail._store.commands import CommandRow
 from handrail._store.runs import RunRow
 
@@ -31,7 +31,9 @@ class Desk:
         if run is None or not self._actor.sees(run.tenant):
             raise NotFound(f"There is no run {run_id!r:.100}. `handrail runs` lists them.")
         own = run.requester == self._actor.name
-        self._actor.require(*(right for right in any_of if own or right != Right.START))
+        await self._require(
+            *(right for right in any_of if own or right != Right.START), subject=run.flow, run_id=run.id
+        )
         return run
 
     async def _command(self, command_id: str, *any_of: Right) -> CommandRow:
@@ -41,8 +43,15 @@ class Desk:
                 f"There is no command or approval {command_id!r:.100}. `handrail status` lists those that wait."
             )
         if not (Right.APPROVE in any_of and self._actor.is_asked(load(command.roles) or ())):
-            self._actor.require(*any_of)
+            await self._require(*any_of, subject=command.name, run_id=command.run_id, command_id=command.id)
         return command
+
+    async def _require(self, *any_of: Right, subject: str, **ids: str) -> None:
+        """A refused attempt to act goes into the audit. One to look, which a viewer may, does not."""
+        if Right.VIEW not in any_of and not any(map(self._actor.may, any_of)):
+            about = {"subject": clean_text(subject, MAX_NAME), "needs": any_of, **ids}
+            await self._db.write(audit.record, self._tenant, self._actor, "access.refused", **about)
+        self._actor.require(*any_of)
 
     def _named(self) -> Actor:
         if self._actor.name is None:

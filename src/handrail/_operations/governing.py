@@ -27,7 +27,7 @@ class Governing(Desk):
 
         For `runs`, `drain` lets the runs that have begun finish.
         """
-        self._actor.require(Right.OPERATE)
+        await self._require(Right.OPERATE, subject=target)
         if drain and check_target(target) != RUNS:
             raise Invalid("Only `runs` can be drained.")
         tenant = self._actor.tenant
@@ -38,7 +38,7 @@ class Governing(Desk):
 
     async def switch_on(self, target: str, *, reason: str = "") -> bool:
         """Says whether it was off."""
-        self._actor.require(Right.OPERATE)
+        await self._require(Right.OPERATE, subject=target)
         if await self._db.write(
             switches.turn_on, self._actor, check_target(target), self._actor.tenant, clean_text(reason)
         ):

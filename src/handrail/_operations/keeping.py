@@ -31,7 +31,7 @@ class Erasure:
 class Keeping(Deploying):
     async def prune(self, *, older_than: timedelta, dry_run: bool = False) -> Pruning:
         """Remove the runs that ended at least so long ago, unless something still needs them."""
-        self._actor.require(Right.OPERATE)
+        await self._require(Right.OPERATE, subject="prune")
         if not isinstance(older_than, timedelta) or older_than < timedelta(0):
             raise Invalid(f"older_than must be a timedelta of zero or more, not {older_than!r}.")
         before = await self._db.read(lambda tx: tx.now) - older_than.total_seconds()
@@ -54,7 +54,7 @@ class Keeping(Deploying):
         tenant = await self._db.read(erasing.tenant_of, run_id)
         if tenant is None or not self._actor.sees(tenant):
             raise NotFound(f"There is no run {run_id!r}. `handrail runs` lists them.")
-        self._may_erase()
+        await self._may_erase()
         run_ids, obstacle = await self._db.write_alone(erasing.erase, self._actor, tenant, run_id)
         if obstacle is not None:
             raise Refused(f"Nothing was erased. {obstacle}")
@@ -62,7 +62,7 @@ class Keeping(Deploying):
 
     async def erase_tenant(self) -> Erasure:
         """Erase for good the payloads of all this tenant's runs, except those that are open or unsettled."""
-        self._may_erase()
+        await self._may_erase()
         if (tenant := self._actor.tenant) is None:
             raise Invalid("Name the tenant to erase: --tenant NAME, or app.operator(tenant=NAME).")
         erased = 0
@@ -78,10 +78,10 @@ class Keeping(Deploying):
             raise NotFound(f"The tenant {tenant} has never had a run. Check its spelling.")
         return Erasure(erased=erased, obstacles=tuple(obstacles))
 
-    def _may_erase(self) -> None:
+    async def _may_erase(self) -> None:
         """It removes details from the audit, so it takes both roles."""
-        self._actor.require(Right.OPERATE)
-        self._actor.require(Right.AUDIT)
+        for right in (Right.OPERATE, Right.AUDIT):
+            await self._require(right, subject="erase")
 
     async def _make_way(self, began: float) -> None:
         """SQLite has no queue for its one lock: other processes get it only if they find it free."""
