@@ -1,21 +1,19 @@
 """`audit` and `audit verify`."""
 
-import csv
 import json
 import sys
-import unicodedata
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import fields
-from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 from handrail._cli import output
-from handrail._cli.loading import operate
+from handrail._cli.loading import look
 from handrail._cli.options import AppOption, DbOption, JsonOption, TenantOption
+from handrail._cli.parsing import moment
 from handrail._core.errors import Invalid
+from handrail._operations.audit_csv import FIELDS, csv_line, values_of
 from handrail._operations.auditing import AuditEntry, ChainReport
 from handrail._operations.desk import MAX_LISTED
 from handrail._operations.operator import Operator
@@ -25,7 +23,6 @@ group = typer.Typer()
 verbs.add_typer(group, name="audit")
 
 SHOWN = 100
-_FIELDS = [field.name for field in fields(AuditEntry)]
 Search = Callable[..., Awaitable[list[AuditEntry]]]
 
 
@@ -37,8 +34,8 @@ def audit(
     actor: Annotated[str | None, typer.Option(help="Only what this user did.")] = None,
     action: Annotated[str | None, typer.Option(help="Such as approval.rejected, or approval for all of them.")] = None,
     subject: Annotated[str | None, typer.Option(help="The name of a flow, a tool, a switch or a user.")] = None,
-    since: Annotated[str | None, typer.Option(help="From this ISO date or time; UTC unless it says.")] = None,
-    until: Annotated[str | None, typer.Option(help="Before this ISO date or time.")] = None,
+    since: Annotated[str | None, typer.Option(help="From this date or time (UTC), or this long ago: 2h.")] = None,
+    until: Annotated[str | None, typer.Option(help="Before this date or time, or this long ago.")] = None,
     after: Annotated[int | None, typer.Option(min=0, help="Go on after the entry with this id.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="The latest so many; with --after, the next.")] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
@@ -55,7 +52,7 @@ def audit(
     if as_csv and as_json:
         raise Invalid("Give --json or --csv, not both.")
     wanted: dict[str, Any] = {"run_id": run, "command_id": command, "actor": actor, "action": action}
-    wanted |= {"subject": subject, "since": _moment(since, "--since"), "until": _moment(until, "--until")}
+    wanted |= {"subject": subject, "since": moment(since, "--since"), "until": moment(until, "--until")}
 
     async def report(operator: Operator) -> None:
         search = partial(operator.audit, **wanted)
@@ -64,7 +61,7 @@ def audit(
         else:
             _print_lines([entry async for entry in _entries(search, after, limit or SHOWN)], cut=limit is None)
 
-    operate(app, db, None, tenant, report)
+    look(app, db, tenant, report)
 
 
 @group.command()
@@ -76,7 +73,7 @@ def verify(
     db: DbOption = None,
 ) -> None:
     """Check that no sealed row was changed or removed. Exits 1 if one was."""
-    reports = operate(app, db, None, tenant, lambda operator: operator.verify_audit(heads=head or ()))
+    reports = look(app, db, tenant, lambda operator: operator.verify_audit(heads=head or ()))
     if as_json:
         output.as_json(reports)
     elif not reports:
@@ -99,14 +96,6 @@ def _print_report(report: ChainReport) -> None:
         output.say(f"  Keep this head elsewhere, and give it as --head next time: {report.head}")
 
 
-def _moment(text: str | None, option: str) -> datetime | None:
-    try:
-        moment = None if text is None else datetime.fromisoformat(text)
-    except ValueError:
-        raise Invalid(f"{option} must be like 2026-03-01 or 2026-03-01T09:30+01:00, not {text!r:.60}.") from None
-    return moment and moment.replace(tzinfo=moment.tzinfo or UTC)
-
-
 async def _entries(search: Search, after: int | None, limit: int | None) -> AsyncIterator[AuditEntry]:
     """The oldest first, with one page in memory at a time."""
     if after is None and limit is not None:
@@ -123,32 +112,18 @@ async def _pages(search: Search, after: int | None, left: int) -> AsyncIterator[
         after, left = page[-1].id, left - len(page)
 
 
-def _values(entry: AuditEntry) -> dict[str, Any]:
-    return {name: getattr(entry, name) for name in _FIELDS} | {"at": f"{entry.at:%Y-%m-%dT%H:%M:%S.%f}Z"}
-
-
 async def _print_json(entries: AsyncIterator[AuditEntry]) -> None:
     before = "[\n"
     async for entry in entries:
-        sys.stdout.write(before + json.dumps(_values(entry)))
+        sys.stdout.write(before + json.dumps(values_of(entry)))
         before = ",\n"
     print("\n]" if before == ",\n" else "[]")
 
 
 async def _print_csv(entries: AsyncIterator[AuditEntry]) -> None:
-    # Every cell is quoted, or a spreadsheet that splits at semicolons would find a formula after one.
-    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL, lineterminator="\n")
-    writer.writerow(_FIELDS)
+    sys.stdout.write(csv_line(FIELDS))
     async for entry in entries:
-        writer.writerow(map(_cell, _values(entry).values()))
-
-
-def _cell(value: object) -> str:
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    if not text.isprintable():
-        text = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
-    is_formula = unicodedata.normalize("NFKC", text.lstrip()[:1]) in ("=", "+", "-", "@")
-    return f"'{text}" if is_formula else text
+        sys.stdout.write(csv_line(values_of(entry).values()))
 
 
 def _print_lines(entries: list[AuditEntry], *, cut: bool) -> None:
@@ -159,10 +134,10 @@ def _print_lines(entries: list[AuditEntry], *, cut: bool) -> None:
     for entry in entries:
         who = f"{entry.actor or 'someone'} ({entry.identity})" + (f" in {entry.tenant}" if several else "")
         about = " ".join(filter(None, (entry.subject, entry.run_id, entry.command_id)))
-        line = output.plain(f"{entry.id:>5}  {entry.at:%Y-%m-%d %H:%M:%S}Z  ", "dim")
-        output.say(line + output.plain(f"{entry.action:<20}", "bold") + output.plain(f"  {who}  {about}"))
+        line = output.line(f"{entry.id:>5}  {entry.at:%Y-%m-%d %H:%M:%S}Z  ", "dim")
+        output.say(line + output.line(f"{entry.action:<20}", "bold") + output.line(f"  {who}  {about}"))
         if entry.details or entry.erased:
-            facts = "  ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in entry.details.items())
+            facts = "  ".join(f"{name}={output.compact(value)}" for name, value in entry.details.items())
             output.say(f"       {facts or '(details erased)'}", "dim")
     if cut and len(entries) == SHOWN:
         output.say(f"Only {SHOWN} entries are shown. For more, use --limit, --json or --csv.")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from handrail._cli import output
-from handrail._cli.loading import operate
+from handrail._cli.loading import operate, steer
 from handrail._cli.options import AppOption, AsOption, DbOption, JsonOption, TenantOption
 from handrail._core.errors import Invalid
 
@@ -27,13 +27,13 @@ def check(
     db: DbOption = None,
 ) -> None:
     """Before a deploy: do the open runs replay under this code? Writes nothing. Exits 1 if one does not."""
-    checkup = operate(app, db, None, tenant, lambda operator: operator.check(flow=flow), required=True)
+    checkup = operate(app, db, None, tenant, lambda op: op.check(flow=flow), required=True, existing=True)
     if as_json:
         output.as_json(checkup)
     else:
         for finding in sorted(checkup.findings, key=lambda finding: finding.outlook == "unproven")[:SHOWN]:
             style = "yellow" if finding.outlook == "unproven" else "red"
-            output.say(f"{finding.run_id} ({finding.flow}) {finding.outlook}: {finding.message}", style)
+            output.say(output.line(f"{finding.run_id} ({finding.flow}) {finding.outlook}: {finding.message}", style))
         if len(checkup.findings) > SHOWN:
             output.say(f"There are {len(checkup.findings) - SHOWN:,} more. --json lists them all.")
         output.say(
@@ -57,7 +57,7 @@ def prune(
 ) -> None:
     """Remove ended runs by age. Open runs, unsettled commands, keys and the audit stay."""
     age = _age(older_than)
-    pruning = operate(app, db, user, tenant, lambda operator: operator.prune(older_than=age, dry_run=dry_run))
+    pruning = steer(app, db, user, tenant, lambda operator: operator.prune(older_than=age, dry_run=dry_run))
     if as_json:
         output.as_json(pruning)
         return
@@ -79,7 +79,7 @@ def erase(
     """Erase for good the payloads of a run or a tenant. The audit still verifies."""
     if everything == (run is not None) or (everything and tenant is None):
         raise Invalid("Write `handrail erase RUN`, or `handrail erase --all --tenant NAME`.")
-    erasure = operate(app, db, user, tenant, lambda desk: desk.erase_tenant() if run is None else desk.erase(run))
+    erasure = steer(app, db, user, tenant, lambda desk: desk.erase_tenant() if run is None else desk.erase(run))
     if as_json:
         output.as_json(erasure)
     else:
