@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args
 
 from handrail._app.app import App
 from handrail._bridges.foreign import Described, check_url
@@ -15,13 +15,13 @@ from handrail._core.parameters import Signature, takes_call
 from handrail._core.tools import Command, CommandOptions, Read
 from handrail._core.values import load, to_json
 from handrail._patterns.run import Run
-from handrail.a2a._wire import Task, Wire
+from handrail.a2a._wire import Ended, Task, Wire
 
 FIRST_PAUSE = timedelta(seconds=0.5)
 PARKING_PAUSE = timedelta(seconds=6)  # long enough that the run is parked, and holds no worker
 CHECKS = 30  # at the longest pause, within one deadline; each is a tool call in the run's budget
 CARD_SECONDS = 10.0
-_ENDED = ("completed", "failed", "canceled", "rejected", "lost")
+_ENDED = get_args(Ended)
 
 
 class Partner:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from handrail._bridges.foreign import in_words
 from handrail._core.call import Call
@@ -17,14 +17,16 @@ if TYPE_CHECKING:
     from a2a.client import Client
 
 SKILL = "skill"  # in a message's metadata; the protocol has no field for it
+Ended = Literal["completed", "failed", "canceled", "rejected", "lost"]
+State = Literal[Ended, "submitted", "working", "input_required", "auth_required", "unspecified"]
 
 
 @dataclass(frozen=True)
 class Task:
-    """A partner's task at one moment. `state` is the protocol's, in lower case."""
+    """A partner's task at one moment. `state` is the protocol's in lower case, or `lost`."""
 
     id: str
-    state: str
+    state: State
     message: str = ""
     result: Any = None
 
@@ -140,7 +142,7 @@ def _snapshot(task: types.Task) -> Task:
 
     from handrail.a2a._parts import combined, values
 
-    state = TaskState.Name(task.status.state).removeprefix("TASK_STATE_").lower()
+    state = cast(State, TaskState.Name(task.status.state).removeprefix("TASK_STATE_").lower())
     parts = [part for artifact in task.artifacts for part in artifact.parts] or task.status.message.parts
     result = combined(values(parts)) if state == "completed" else None
     return Task(task.id, state, clean_text(get_message_text(task.status.message)), result)

@@ -1,5 +1,6 @@
 """What a server says of its tools, and the file that keeps it."""
 
+import codecs
 import logging
 import secrets
 from pathlib import Path
@@ -33,7 +34,7 @@ _LISTING = TypeAdapter(Listing)
 
 def read_listing(file: Path) -> Listing | None:
     try:
-        return _LISTING.validate_json(file.read_bytes())
+        return _LISTING.validate_json(file.read_bytes().removeprefix(codecs.BOM_UTF8))
     except FileNotFoundError:
         return None
     except OSError as error:

@@ -1,0 +1,145 @@
+"""Delegating to an agent that is built on the SDK's own server."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from datetime import timedelta
+
+import pytest
+from a2a import types
+from a2a.helpers import new_task_from_user_message, new_text_message
+from a2a.server.agent_execution import AgentExecutor
+from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
+from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from starlette.applications import Starlette
+
+from handrail import App, Approval, Run
+from handrail.a2a import Partner
+from tests.support.flows import eventually
+from tests.support.hosting import hosted
+from tests.support.services import free_port
+
+
+class Agent(AgentExecutor):
+    """Does as the message's text says."""
+
+    def __init__(self):
+        self.messages, self.cancelled, self.release = [], [], asyncio.Event()
+
+    async def execute(self, context, event_queue):
+        self.messages.append(context.message)
+        text = context.get_user_input()
+        if text == "chat":
+            return await event_queue.enqueue_event(new_text_message("hello"))
+        if context.current_task is None:
+            await event_queue.enqueue_event(new_task_from_user_message(context.message))
+        task = TaskUpdater(event_queue, context.task_id, context.context_id)
+        if end := {"reject": task.reject, "fail": task.failed, "ask": task.requires_input}.get(text):
+            return await end(task.new_agent_message([types.Part(text="which one")]))
+        await task.start_work()
+        if text == "long":
+            await self.release.wait()
+        await task.add_artifact([types.Part(text=f"did {text}")])
+        return await task.complete()
+
+    async def cancel(self, context, event_queue):
+        self.cancelled.append(context.task_id)
+        await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
+
+    def asgi(self, url):
+        interface = types.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version="1.0")
+        card = types.AgentCard(name="agent", supported_interfaces=[interface], default_input_modes=["text/plain"])
+        handler = DefaultRequestHandler(self, InMemoryTaskStore(), card)
+        return Starlette(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
+
+
+@pytest.fixture
+def agent():
+    return Agent()
+
+
+def define(db, url, **options):
+    app = App("shop", db=db)
+    partner = Partner(app, "kyc", url=url, **options)
+
+    @app.flow
+    async def ask(run: Run, text: str) -> str:
+        return await partner.delegate(run, text)
+
+    return app, ask
+
+
+@asynccontextmanager
+async def opened(db, agent, **options):
+    async with hosted(agent.asgi) as url:
+        app, ask = define(db, url, **options)
+        async with app:
+            yield app, ask
+
+
+async def rested(app, run_id, leap=10):
+    """Move the clock on for as long as the run waits only for time."""
+
+    async def step():
+        app._runtime.db.skip_time(leap)
+        info = await app.operator().work_on(run_id)
+        return info.status != "waiting" and info
+
+    return await eventually(step)
+
+
+@pytest.mark.parametrize(
+    ("text", "result", "reason"),
+    [("chat", "hello", None), ("it", "did it", None), ("reject", None, "declined"), ("fail", None, "partner_failed")],
+)
+async def test_the_partners_ending_becomes_a_result_or_an_error(sqlite_db, agent, text, result, reason):
+    async with opened(sqlite_db, agent) as (app, ask):
+        info = await rested(app, (await app.start(ask(text))).id)
+        (command,) = (await app.operator().show(info.id)).commands
+    assert (info.result, info.stop and info.stop.reason) == (result, reason)
+    assert [message.message_id for message in agent.messages] == [command.key]
+
+
+async def test_a_long_task_parks_the_run_and_another_worker_collects_it(sqlite_db, agent):
+    async with hosted(agent.asgi) as url:
+        app, ask = define(sqlite_db, url)
+        async with app:
+            info = await app.run(ask("long"))
+        assert (info.status, info.wait["reason"]) == ("waiting", "timer")
+        agent.release.set()
+        async with define(sqlite_db, url)[0] as other:
+            assert (await rested(other, info.id)).result == "did long"
+    assert len(agent.messages) == 1
+
+
+async def test_at_the_deadline_the_partners_task_is_cancelled(sqlite_db, agent):
+    async with opened(sqlite_db, agent, deadline=timedelta(seconds=0.4)) as (app, ask):
+        info = await app.run(ask("long"))
+    assert info.stop.reason == "deadline" and "It is now canceled" in info.stop.message
+    assert len(agent.cancelled) == 1
+
+
+async def test_the_partners_question_is_put_to_a_person(sqlite_db, agent):
+    async with opened(sqlite_db, agent) as (app, ask):
+        info = await rested(app, (await app.start(ask("ask"))).id)
+        assert (info.status, info.wait["message"]) == ("input_required", "kyc asks: which one")
+        await app.operator("dana").answer(info.id, "the second")
+        assert (await rested(app, info.id)).result == "did the second"
+
+
+async def test_nothing_reaches_a_partner_that_is_switched_off_or_awaits_approval(sqlite_db, agent):
+    async with opened(sqlite_db, agent, approval=Approval()) as (app, ask):
+        assert (await app.run(ask("it"))).status == "approval_required"
+        await app.operator("ops").switch_off("partner:kyc")
+        assert (await app.run(ask("it"))).status == "held"
+    assert agent.messages == []
+
+
+async def test_a_partner_that_is_down_or_whose_card_points_elsewhere_is_sent_nothing(sqlite_db, agent):
+    async with hosted(agent.asgi) as elsewhere, hosted(lambda _: Agent().asgi(elsewhere)) as misleading:
+        for url, words in [(f"http://127.0.0.1:{free_port()}", "cannot be reached"), (misleading, "other origins")]:
+            app, ask = define(sqlite_db, url, token="secret")
+            async with app:
+                info = await app.run(ask("it"))
+            assert (info.stop.reason, info.unsettled) == ("declined", ()) and words in info.stop.message
+    assert agent.messages == []
