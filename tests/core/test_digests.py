@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 
 import pytest
+import rfc8785
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -79,3 +80,10 @@ def test_json_from_outside_is_parsed_as_the_standard_says_or_refused(text):
     except Invalid:
         return
     assert value == json.loads(text) and json.dumps(value, allow_nan=False)
+
+
+@given(
+    st.dictionaries(TEXT | st.text('aAb_"\n'), st.none() | st.booleans() | st.integers(-(2**53) + 1, 2**53 - 1) | TEXT)
+)
+def test_flat_arguments_get_the_bytes_that_the_rfc_8785_library_gives(arguments):
+    assert canonical(arguments) == rfc8785.dumps(arguments)

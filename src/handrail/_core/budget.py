@@ -12,7 +12,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from handrail._core.bounds import check_count, check_seconds
 from handrail._core.errors import Invalid
-from handrail._core.usage import Usage
+from handrail._core.usage import ONE_TOOL_CALL, Usage
 from handrail._core.values import explain
 
 AMOUNTS = ("model_calls", "tool_calls", "retries", "cost", "tokens", "input_tokens", "output_tokens")
@@ -132,7 +132,7 @@ def after_brake(budget: Budget, spent: Usage) -> Budget:
 
 def exceeded(budget: Budget, taken: Usage, wanted: Usage) -> str | None:
     """The first limit that `wanted` would break on top of `taken`. A limit that it does not draw on is ignored."""
-    for name in AMOUNTS:
+    for name in ("tool_calls",) if wanted is ONE_TOOL_CALL else AMOUNTS:
         limit = getattr(budget, name)
         if limit is not None and (amount := getattr(wanted, name)) and getattr(taken, name) + amount > limit:
             return name

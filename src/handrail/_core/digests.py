@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 VERSION = "1"
 _LARGEST_EXACT = 2**53 - 1
+_PLAIN = frozenset({str, int, bool, type(None)})
 
 
 def digest(value: object) -> str:
@@ -22,23 +23,28 @@ def digest(value: object) -> str:
 
 
 def canonical(value: object) -> bytes:
-    return rfc8785.dumps(_normal(value))
+    normal = _normal(value)
+    if type(normal) is dict and _PLAIN.issuperset(map(type, normal.values())) and "".join(normal).isascii():
+        return pydantic_core.to_json(dict(sorted(normal.items())))  # most arguments; the same bytes, far sooner
+    return rfc8785.dumps(normal)
 
 
 def short_hash(*parts: str) -> str:
     """128 bits that stand for a sequence of names."""
-    return hashlib.sha256(canonical(parts)).hexdigest()[:32]
+    return hashlib.sha256(pydantic_core.to_json(parts)).hexdigest()[:32]
 
 
 def _normal(value: Any) -> Any:
     if value is None or type(value) in (str, bool, float):
         return value
+    if type(value) is int:
+        return value if abs(value) <= _LARGEST_EXACT else {"$integer": str(value)}
+    if type(value) is dict or isinstance(value, Mapping):
+        return {key if type(key) is str else _key(key): _normal(item) for key, item in value.items()}
     if isinstance(value, Enum):
         return _normal(value.value)
     if isinstance(value, int):
-        return value if abs(value) <= _LARGEST_EXACT else {"$integer": str(value)}
-    if isinstance(value, Mapping):
-        return {_key(key): _normal(item) for key, item in value.items()}
+        return _normal(int(value))
     if isinstance(value, list | tuple):
         return [_normal(item) for item in value]
     if isinstance(value, Decimal):

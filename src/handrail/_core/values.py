@@ -15,6 +15,7 @@ MAX_VALUE_BYTES = 16 * 2**20
 MAX_DEPTH = 100
 CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
 _MASKED_SECRET = b'"**********"'
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=pydantic_core.to_jsonable_python)
 
 
 class Codec:
@@ -49,10 +50,11 @@ class Codec:
     def freeze(self, value: object, what: str) -> tuple[str, Any]:
         """The value as JSON, and as a replay will see it."""
         try:
-            checked = self._adapter.validate_python([value])
+            validator = self._adapter.validator
+            checked = validator.validate_python([value])
             raw = self._dump(checked)
             _check_json(raw, what, wrappers=1)
-            (decoded,) = self._adapter.validate_json(raw)
+            (decoded,) = validator.validate_json(raw)
         except ValidationError as error:
             raise Invalid(f"{what} does not fit its type: {explain(error, skip=1)}") from None
         except (pydantic_core.PydanticSerializationError, RecursionError) as error:
@@ -66,12 +68,12 @@ class Codec:
         return raw[1:-1].decode(), decoded
 
     def _dump(self, listed: list[Any]) -> bytes:
-        return self._adapter.dump_json(listed, by_alias=True, round_trip=True, warnings=False)
+        return self._adapter.serializer.to_json(listed, by_alias=True, round_trip=True, warnings=False)
 
     def decode(self, text: str, what: str) -> Any:
         """A value from JSON that Handrail stored, or that `parse_json` accepted."""
         try:
-            return self._adapter.validate_json(f"[{text}]")[0]
+            return self._adapter.validator.validate_json(f"[{text}]")[0]
         except ValidationError as error:
             raise Invalid(f"{what} does not fit its type: {explain(error, skip=1)}") from None
 
@@ -122,7 +124,7 @@ def load(text: str | None) -> Any:
 
 def dump(value: object) -> str:
     """JSON for Handrail's own small records. It is ASCII, so any text in it fits any database."""
-    return json.dumps(value, separators=(",", ":"), default=pydantic_core.to_jsonable_python)
+    return _ENCODER.encode(value)
 
 
 def explain(error: ValidationError, *, skip: int = 0) -> str:

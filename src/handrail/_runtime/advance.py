@@ -55,7 +55,7 @@ async def advance_claimed(runtime: Runtime, claimed: Claimed) -> RunRow | None:
 
 
 async def _work(claim: Claim) -> tuple[Wait | Ending, Stop | None]:
-    gate, run = Gate(claim), claim.run
+    gate, run = claim.runtime.gate(claim), claim.run
     flow = claim.runtime.registry.flows.get((run.flow, run.version))
     if flow is None:
         message = f"This app has no version {run.version} of the flow {run.flow}. Register it; then resume the run."

@@ -14,7 +14,7 @@ from handrail._core.errors import Denied, StepFailed, StepStopped
 from handrail._core.failures import CallFailed, Failure, FailureKind, backoff
 from handrail._core.instants import instant
 from handrail._core.lifecycle import Status
-from handrail._core.usage import Usage
+from handrail._core.usage import NOTHING, Usage
 from handrail._runtime import health
 from handrail._runtime.claim import Claim
 from handrail._runtime.halts import Parked
@@ -75,14 +75,12 @@ class Attempted(Work):
     @hooks.call
     async def _try(self, claim: Claim, step: Step, attempt: Attempt) -> tuple[Tried, bool]:
         limit = self.time_limit(claim)
-        own = (limit - sum(entry.seconds for entry in step.history)) / (1 + attempt.standbys)
+        own = (limit - sum([entry.seconds for entry in step.history])) / (1 + attempt.standbys)
         left, brake = claim.time_left()
         details = attempt.details or {}
-        held = attempt.hold.usage if attempt.hold else Usage()
+        held = attempt.hold.usage if attempt.hold else NOTHING
         try:
-            async with asyncio.timeout(min(own, left)) as timer:
-                with step.branch.interruptible(timer):
-                    return await attempt.call(min(own, left) + 1), True
+            return await step.branch.within(min(own, left), attempt.call(min(own, left) + 1)), True
         except CallFailed as failed:
             failure = failed.failure
         except TimeoutError:

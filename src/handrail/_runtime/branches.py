@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections import ChainMap
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from handrail._core.call import Evidence
@@ -62,20 +62,18 @@ class Branch:
     def halt(self) -> Dropped | None:
         return Dropped() if self.dropped else None
 
-    @contextlib.contextmanager
-    def interruptible(self, timer: asyncio.Timeout) -> Iterator[None]:
-        """Have `timer` run out at once, should this branch be dropped."""
-        self._timers[timer] = self
-        try:
-            yield
-        finally:
-            del self._timers[timer]
+    async def within(self, seconds: float | None, call: Awaitable[T]) -> T:
+        """Raises TimeoutError after that long, or at once should this branch be dropped."""
+        async with asyncio.timeout(seconds) as timer:
+            self._timers[timer] = self
+            try:
+                return await call
+            finally:
+                del self._timers[timer]
 
     async def sleep(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(None) as timer:
-                with self.interruptible(timer):
-                    await asyncio.sleep(0 if self.dropped else seconds)
+            await self.within(None, asyncio.sleep(0 if self.dropped else seconds))
         if self.dropped:
             raise Dropped
 

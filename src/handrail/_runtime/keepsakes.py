@@ -42,10 +42,8 @@ class Keepsakes:
         if self._texts is None:
             evidence = [astuple(item) for item in self._evidence]
             self._texts = dump(self.partial) if self.partial else None, dump(evidence) if evidence else None
-        partial, evidence_text = (
-            None if new == old else new for new, old in zip(self._texts, self._stored, strict=True)
-        )
-        return partial, evidence_text
+        (partial, cited), (stored_partial, stored_cited) = self._texts, self._stored
+        return None if partial == stored_partial else partial, None if cited == stored_cited else cited
 
     def saved(self, progress: Progress) -> None:
         self._stored = progress.new_partial or self._stored[0], progress.new_evidence or self._stored[1]

@@ -66,7 +66,7 @@ class SQLite(Dialect):
         self.errors = (sqlite3.Error,)
         self.engine = create_engine(
             URL.create("sqlite", database=str(file)),
-            paramstyle="named",
+            paramstyle="qmark",
             connect_args={"isolation_level": None, "timeout": BUSY_SECONDS, "cached_statements": 512},
             max_overflow=-1,
         )

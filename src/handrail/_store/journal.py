@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Text, bindparam, func, select
 
 from handrail._core.entries import Entry, Part
-from handrail._core.usage import NOTHING
+from handrail._core.usage import NOTHING, ONE_TOOL_CALL, Usage
 from handrail._store import holds
 from handrail._store.runs import FENCED, Fence, LeaseLost
 from handrail._store.schema import USAGE, runs, steps, usage_columns, usage_of
@@ -27,6 +27,9 @@ PROGRESS = {
     name: func.coalesce(bindparam(f"new_{name}", type_=Text), runs.c[name]) for name in ("partial", "evidence", "stop")
 } | {"worked": bindparam("new_worked"), "stalls": 0}
 _ADVANCE = Query(runs.update().where(FENCED).values(**PROGRESS, **holds.ADD_USAGE))
+_ADVANCE_BY_READ = Query(
+    runs.update().where(FENCED).values(worked=PROGRESS["worked"], stalls=0, tool_calls=runs.c.tool_calls + 1)
+)
 _SALVAGE = Query(
     runs.update()
     .where(runs.c.id == bindparam("run_id"), runs.c.epoch == bindparam("fence"), ~runs.c.erased)
@@ -67,7 +70,8 @@ def wants_fresh(tx: Transaction, run_id: str) -> bool:
 
 
 def insert(tx: Transaction, run_id: str, entries: Sequence[Entry]) -> None:
-    tx.run_many(_INSERT, [_columns(run_id, entry) for entry in entries])
+    for entry in entries:
+        tx.run(_INSERT, **_columns(run_id, entry))
 
 
 def append(tx: Transaction, fence: Fence, entry: Entry | None, progress: Progress, hold: str | None = None) -> None:
@@ -76,7 +80,11 @@ def append(tx: Transaction, fence: Fence, entry: Entry | None, progress: Progres
     if hold is not None:
         holds.settle(tx, fence.run_id, hold, spent)
     send = tx.run_one if hold is None else tx.run  # neighbours must never miss both a hold and its charge
-    if not send(_ADVANCE, run_id=fence.run_id, fence=fence.epoch, **progress._asdict(), **holds.added(spent)):
+    if spent is ONE_TOOL_CALL and not any(progress[1:]):  # most steps, and a driver's time goes by the parameter
+        stands = send(_ADVANCE_BY_READ, run_id=fence.run_id, fence=fence.epoch, new_worked=progress.new_worked)
+    else:
+        stands = send(_ADVANCE, run_id=fence.run_id, fence=fence.epoch, **progress._asdict(), **holds.added(spent))
+    if not stands:
         raise LeaseLost(fence.run_id)
     if entry is not None:
         send(_INSERT, **_columns(fence.run_id, entry))
@@ -94,8 +102,16 @@ def salvage(tx: Transaction, fence: Fence, progress: Progress) -> None:
 
 
 def _columns(run_id: str, entry: Entry) -> dict[str, object]:
-    plain = zip(_PLAIN, entry, strict=False)
-    return dict(plain, run_id=run_id, inherited=entry.inherited, **usage_columns(entry.usage))
+    """Only those that differ from their defaults."""
+    columns = {name: value for name, value in zip(_PLAIN, entry, strict=False) if value is not None}
+    columns.update(_charged(entry.usage), run_id=run_id, part=str(entry.part), kind=str(entry.kind))
+    return columns | {"inherited": True} if entry.inherited else columns
+
+
+def _charged(usage: Usage) -> dict[str, int]:
+    if usage is ONE_TOOL_CALL:
+        return {"tool_calls": 1}
+    return {} if usage is NOTHING else usage_columns(usage)
 
 
 def _entry(row: Sequence[object]) -> Entry:

@@ -4,12 +4,15 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, NoReturn
+from operator import itemgetter
+from typing import Any, NoReturn, TypeAlias
 
 from sqlalchemy import ClauseElement, Connection, Table, event
 
 from handrail._core.errors import Invalid
 from handrail._store.dialects import Dialect
+
+_Compiled: TypeAlias = tuple[str, dict[str, Any], Callable[[dict[str, Any]], Any]]
 
 
 class Query:
@@ -20,19 +23,27 @@ class Query:
 
     def __init__(self, statement: ClauseElement | Callable[[Dialect], ClauseElement]) -> None:
         self._statement = statement
-        self._compiled: dict[tuple[str, ...], tuple[str, dict[str, Any]]] = {}
+        self._compiled: dict[tuple[str, ...], _Compiled] = {}
 
-    def prepare(self, dialect: Dialect, parameters: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-        """The SQL for parameters of these names, and the constants that go with it."""
+    def prepare(self, dialect: Dialect, parameters: dict[str, Any]) -> tuple[str, Any]:
+        """The SQL for parameters of these names, and their values as the driver takes them."""
         key = (dialect.name, *parameters)
-        if key not in self._compiled:
-            statement = self._statement if isinstance(self._statement, ClauseElement) else self._statement(dialect)
-            compiled: Any = statement.compile(dialect=dialect.engine.dialect, column_keys=list(parameters))
-            given = {name: value for name, value in parameters.items() if name in compiled.binds}
-            expanded = compiled.construct_expanded_state(given)
-            constants = {name: value for name, value in expanded.parameters.items() if name not in given}
-            self._compiled[key] = expanded.statement, constants
-        return self._compiled[key]
+        if (compiled := self._compiled.get(key)) is None:
+            compiled = self._compiled[key] = self._compile(dialect, parameters)
+        text, constants, arrange = compiled
+        return text, arrange(constants | parameters if constants else parameters)
+
+    def _compile(self, dialect: Dialect, parameters: dict[str, Any]) -> _Compiled:
+        statement = self._statement if isinstance(self._statement, ClauseElement) else self._statement(dialect)
+        compiled: Any = statement.compile(dialect=dialect.engine.dialect, column_keys=list(parameters))
+        given = {name: value for name, value in parameters.items() if name in compiled.binds}
+        expanded = compiled.construct_expanded_state(given)
+        constants = {name: value for name, value in expanded.parameters.items() if name not in given}
+        return expanded.statement, constants, _in_order(expanded.positiontup) if compiled.positional else dict
+
+
+def _in_order(names: Sequence[str]) -> Callable[[dict[str, Any]], Sequence[Any]]:
+    return itemgetter(*names) if len(names) > 1 else lambda values: [values[name] for name in names]
 
 
 def insert_new(table: Table) -> Query:
@@ -51,7 +62,7 @@ class Transaction:
         self.made_due = False  # set when workers have something new to do
         self.shared = False
         self.owes = False  # whether the write that is now at work has put a statement off
-        self._put_off: dict[str, list[dict[str, Any]]] = {}
+        self._put_off: dict[str, list[Any]] = {}
         self._clock_offset = clock_offset
         self._cursor: Any = connection.connection.cursor()
 
@@ -90,8 +101,8 @@ class Transaction:
         """
         if not self.shared:
             return bool(self.run(query, **parameters))
-        text, constants = query.prepare(self.dialect, parameters)
-        self._put_off.setdefault(text, []).append(constants | parameters if constants else parameters)
+        text, values = query.prepare(self.dialect, parameters)
+        self._put_off.setdefault(text, []).append(values)
         self.writes += 1
         self.owes = True
         return True
@@ -105,9 +116,9 @@ class Transaction:
 
     def run_many(self, query: Query, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
-            text, constants = query.prepare(self.dialect, rows[0])
+            prepared = [query.prepare(self.dialect, dict(row)) for row in rows]
             self.writes += 1
-            self._ready().executemany(text, [{**constants, **row} for row in rows] if constants else rows)
+            self._ready().executemany(prepared[0][0], [values for _, values in prepared])
 
     def returning(self, query: Query | ClauseElement, /, **parameters: Any) -> list[Any]:
         """Run a statement that writes and returns rows."""
@@ -160,8 +171,8 @@ class Transaction:
                 event.remove(self.connection, name, refuse)
 
     def _execute(self, query: Query | ClauseElement, parameters: dict[str, Any]) -> Any:
-        text, constants = (query if isinstance(query, Query) else Query(query)).prepare(self.dialect, parameters)
-        return self._ready().execute(text, constants | parameters if constants else parameters)
+        text, values = (query if isinstance(query, Query) else Query(query)).prepare(self.dialect, parameters)
+        return self._ready().execute(text, values)
 
     def _ready(self) -> Any:
         """The cursor, once a write's own earlier statements have been sent. Those of its neighbours can wait."""

@@ -18,10 +18,10 @@ class Executor:
     """The one place where handlers and hooks are called. A crash test puts stand-ins here."""
 
     async def handle(self, tool: Tool[..., Any], call: Call, values: Mapping[str, Any]) -> Any:
-        return await run_function(partial(tool.handler, *([call] if tool.takes_call else []), **values))
+        return await run_function(tool.handler, *([call] if tool.takes_call else []), **values)
 
     async def hook(self, tool: Tool[..., Any], hook: Hook, call: Call, values: Mapping[str, Any]) -> Any:
-        return await run_function(partial(hook.function, *([call] if hook.takes_call else []), **hook.pick(values)))
+        return await run_function(hook.function, *([call] if hook.takes_call else []), **hook.pick(values))
 
     def handle_local(self, tool: Tool[..., Any], call: Call, values: Mapping[str, Any]) -> Any:
         """Call a local command's handler on the thread that holds the transaction."""
@@ -34,10 +34,12 @@ class Executor:
         return inspect.iscoroutinefunction(tool.handler)
 
 
-async def run_function(function: Callable[[], Any]) -> Any:
+async def run_function(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     token = entrance.set(None)  # a step cannot take steps
     try:
-        result = function() if inspect.iscoroutinefunction(function) else await _in_thread(function)
+        if inspect.iscoroutinefunction(function):
+            return await function(*args, **kwargs)
+        result = await _in_thread(partial(function, *args, **kwargs))
         return await result if inspect.isawaitable(result) else result
     finally:
         entrance.reset(token)
