@@ -5,7 +5,6 @@ import json
 import os
 import sys
 
-from bench import measures
 from bench.contenders.base import Contender
 from bench.workloads import BY_NAME
 
@@ -26,7 +25,7 @@ def main(workload_name: str, contender_name: str, db: str, scale: str) -> None:
     workload = BY_NAME[workload_name]
     entry = importlib.import_module(f"bench.contenders.{contender_name}").Entry
     with entry(db, workload.in_flight) as contender:
-        figures = getattr(measures, workload.measure)(contender, workload.scaled_size(float(scale)))
+        figures = workload.measure(contender, workload.scaled_size(float(scale)))
         check_durability(contender, workload.database)
         print(json.dumps(figures), flush=True)
         # The database is thrown away, and an orderly exit can block on the runs that still wait.

@@ -1,8 +1,12 @@
 """The table: what is run, on whom, what is measured, and what Handrail must reach."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from bench import measures, overheads
+
 CONTENDERS = {"handrail": "Handrail", "langgraph": "LangGraph", "dbos": "DBOS", "burr": "Burr", "floor": "Floor"}
+DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 
 
 @dataclass(frozen=True)
@@ -23,11 +27,11 @@ class Metric:
 
 @dataclass(frozen=True)
 class Workload:
-    """`measure` names a function of `bench.measures`; `size` counts runs, or steps for the long run."""
+    """`size` counts runs, or steps for the long run."""
 
     name: str
     title: str
-    measure: str
+    measure: Callable[..., dict[str, float]]
     database: str
     size: int
     contenders: tuple[str, ...]
@@ -41,35 +45,35 @@ class Workload:
         return self.title.format(size=f"{self.scaled_size(scale):,}")
 
 
-def rate(*targets: Target) -> Metric:
-    return Metric("rate", "runs/s", targets, higher_is_better=True)
+def rate_of(name: str, *targets: Target) -> Metric:
+    return Metric(name, "runs/s", targets, higher_is_better=True)
 
 
 WORKLOADS = (
     Workload(
         name="throughput-sqlite",
         title="{size} runs of five 200-byte reads, 64 in flight, SQLite",
-        measure="throughput",
+        measure=measures.throughput,
         database="sqlite",
         size=1000,
         in_flight=64,
         contenders=("handrail", "langgraph", "dbos", "burr", "floor"),
-        metrics=(rate(Target(6, "langgraph"), Target(6, "dbos"), Target(1.5, "burr")),),
+        metrics=(rate_of("rate", Target(6, "langgraph"), Target(6, "dbos"), Target(1.5, "burr")),),
     ),
     Workload(
         name="throughput-postgres",
         title="{size} runs of five 200-byte reads, 64 in flight, PostgreSQL",
-        measure="throughput",
+        measure=measures.throughput,
         database="postgres",
         size=1000,
         in_flight=64,
         contenders=("handrail", "langgraph", "dbos", "floor"),
-        metrics=(rate(Target(3, "langgraph"), Target(3, "dbos")),),
+        metrics=(rate_of("rate", Target(3, "langgraph"), Target(3, "dbos")),),
     ),
     Workload(
         name="latency",
         title="{size} runs of five 200-byte reads, one at a time, SQLite",
-        measure="latency",
+        measure=measures.latency,
         database="sqlite",
         size=200,
         contenders=("handrail", "langgraph", "dbos", "burr", "floor"),
@@ -78,7 +82,7 @@ WORKLOADS = (
     Workload(
         name="long-run",
         title="One run of {size} steps of 1 KB, SQLite (LangGraph with its beta delta channel)",
-        measure="long_run",
+        measure=measures.long_run,
         database="sqlite",
         size=1000,
         contenders=("handrail", "langgraph", "dbos", "floor"),
@@ -91,7 +95,7 @@ WORKLOADS = (
     Workload(
         name="waiting-sqlite",
         title="{size} runs waiting for a person, SQLite",
-        measure="waiting",
+        measure=measures.waiting,
         database="sqlite",
         size=2000,
         contenders=("handrail", "langgraph", "dbos"),
@@ -104,7 +108,7 @@ WORKLOADS = (
     Workload(
         name="waiting-postgres",
         title="{size} runs waiting for a person, PostgreSQL",
-        measure="waiting",
+        measure=measures.waiting,
         database="postgres",
         size=2000,
         contenders=("handrail", "langgraph", "dbos"),
@@ -117,11 +121,46 @@ WORKLOADS = (
     Workload(
         name="start-up",
         title="`handrail status` over {size} runs, against importing LangGraph",
-        measure="start_up",
+        measure=measures.start_up,
         database="sqlite",
         size=100,
         contenders=("handrail", "langgraph"),
         metrics=(Metric("whole process", "ms", (Target(1, "langgraph"),)),),
+    ),
+    *(
+        Workload(
+            name=f"steps-{database}",
+            title=f"Handrail's own time for each kind of step, over {{size}} runs, {shown}",
+            measure=overheads.steps,
+            database=database,
+            size=100,
+            contenders=("handrail",),
+            metrics=tuple(Metric(kind, "ms") for kind in (*overheads.FLOWS, "a run's start and end")),
+        )
+        for database, shown in DATABASES.items()
+    ),
+    *(
+        Workload(
+            name=f"queue-{database}",
+            title=f"{{size}} runs of five reads through the queue, {shown}",
+            measure=overheads.queue,
+            database=database,
+            size=2000,
+            in_flight=64,
+            contenders=("handrail",),
+            metrics=tuple(map(rate_of, ("enqueued", "one worker process", "two worker processes"))),
+        )
+        for database, shown in DATABASES.items()
+    ),
+    Workload(
+        name="temporal",
+        title="{size} runs of five reads through Temporal's development server, PostgreSQL",
+        measure=overheads.temporal,
+        database="postgres",
+        size=300,
+        in_flight=64,
+        contenders=("handrail",),
+        metrics=(rate_of("one worker process"),),
     ),
 )
 

@@ -15,6 +15,7 @@ class Job:
 
     steps: int
     size: int
+    flow: str = "reading"  # Handrail alone is also measured on other kinds of step
 
 
 def fetch(size: int) -> str:

@@ -1,48 +1,47 @@
-"""Handrail as users get it: lease, policy, budget and journal on, and a commit before each next step."""
+"""Handrail, on the app in `bench.flows`."""
 
 import asyncio
 import gc
+import os
+import subprocess
 import sys
-from datetime import timedelta
 from pathlib import Path
 
 from anyio.from_thread import start_blocking_portal
 from sqlalchemy import Engine
 
-from bench.contenders.base import QUESTION, Contender, fetch
-from handrail import App, Budget, Run
+from bench import flows
+from bench.contenders.base import Contender
+from bench.flows import app
 
 POLL_SECONDS = 0.001
+HANDRAIL = str(Path(sys.executable).with_name("handrail"))
 
 
 class Entry(Contender):
     def __init__(self, db, in_flight):
         super().__init__(db, in_flight)
-        self.app = app = App("bench", db=db)
-
-        @app.read
-        async def read(size: int) -> str:
-            return fetch(size)
-
-        @app.flow(budget=Budget(tool_calls=100_000, working_time=timedelta(hours=1)))
-        async def reading(run: Run, steps: int, size: int) -> int:
-            return sum([len(await read(size)) for _ in range(steps)])
-
-        @app.flow
-        async def asking(run: Run) -> str:
-            return await run.input("answer", QUESTION, returns=str)
-
-        self.reading, self.asking = reading, asking
+        os.environ["HANDRAIL_DB"] = db
         self.portal = self.enter_context(start_blocking_portal())
         self.enter_context(self.portal.wrap_async_context_manager(app))
         self.worker = None
 
     def run_many(self, job, count):
-        return self.portal.call(self._run_many, job, count)
+        return [run.result for run in self.portal.call(self._each, app.run, job, count)]
+
+    def enqueue(self, job, count):
+        return [run.id for run in self.portal.call(self._each, app.start, job, count)]
+
+    def start_worker(self, *options):
+        command = [HANDRAIL, "worker", "--app", "bench.flows:app", *options]
+        return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def get(self, run_id):
+        return self.portal.call(app.get, run_id)
 
     def park(self, count):
         if self.worker is None:
-            self.worker = self.portal.start_task_soon(self.app.work)
+            self.worker = self.portal.start_task_soon(app.work)
             self.callback(self.worker.cancel)
         return self.portal.call(self._park, count)
 
@@ -50,7 +49,7 @@ class Entry(Contender):
         return self.portal.call(self._resume, handle, answer)
 
     def command(self):
-        return [str(Path(sys.executable).with_name("handrail")), "status", "--db", self.db]
+        return [HANDRAIL, "status", "--db", self.db]
 
     def setting(self, query):
         # The engine is private to the store, and this process has no other.
@@ -58,20 +57,20 @@ class Entry(Contender):
         with engine.connect() as connection:
             return connection.exec_driver_sql(query).scalar_one()
 
-    async def _run_many(self, job, count):
-        tickets = iter(range(count))
+    async def _each(self, start, job, count):
+        tickets, flow = iter(range(count)), getattr(flows, job.flow)
 
         async def work():
-            return [(await self.app.run(self.reading(job.steps, job.size))).result for _ in tickets]
+            return [await start(flow(job.steps, job.size)) for _ in tickets]
 
         lanes = await asyncio.gather(*(work() for _ in range(self.in_flight)))
-        return [result for results in lanes for result in results]
+        return [run for runs in lanes for run in runs]
 
     async def _park(self, count):
-        return [(await self.app.run(self.asking())).id for _ in range(count)]
+        return [(await app.run(flows.asking())).id for _ in range(count)]
 
     async def _resume(self, run_id, answer):
-        await self.app.operator().answer(run_id, answer)
-        while (info := await self.app.get(run_id)).status in ("input_required", "waiting", "running"):
+        await app.operator().answer(run_id, answer)
+        while (info := await app.get(run_id)).status in ("input_required", "waiting", "running"):
             await asyncio.sleep(POLL_SECONDS)
         return info.result

@@ -1,0 +1,66 @@
+"""What is measured of Handrail alone: the cost of each kind of step, and of the queue."""
+
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from bench.measures import FIVE_READS, WARM_UP_RUNS, seconds_for
+
+FLOWS = {"a read": "reading", "a model call": "consulting", "a command": "sending"}
+
+
+def steps(contender, runs: int) -> dict[str, float]:
+    """A run of five steps less a run of none, over five. Handlers and the scripted model answer at once."""
+
+    def seconds(job):
+        seconds_for(contender, job, WARM_UP_RUNS)
+        return seconds_for(contender, job, runs) / runs
+
+    empty = seconds(replace(FIVE_READS, steps=0))
+    each = {kind: (seconds(replace(FIVE_READS, flow=flow)) - empty) / 5 for kind, flow in FLOWS.items()}
+    return {kind: seconds * 1000 for kind, seconds in (each | {"a run's start and end": empty}).items()}
+
+
+def queue(contender, runs: int) -> dict[str, float]:
+    started = time.perf_counter()
+    queued = contender.enqueue(FIVE_READS, runs)
+    return {
+        "enqueued": runs / (time.perf_counter() - started),
+        "one worker process": rate_of_workers(contender, queued, 1),
+        "two worker processes": rate_of_workers(contender, contender.enqueue(FIVE_READS, runs), 2),
+    }
+
+
+def temporal(contender, runs: int) -> dict[str, float]:
+    from tests.support.services import tool
+    from tests.support.temporal import temporal_server
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        temporal_server(tool("temporal", "temporal"), Path(folder)) as address,
+    ):
+        queued = contender.enqueue(FIVE_READS, runs)
+        return {"one worker process": rate_of_workers(contender, queued, 1, "--temporal", address)}
+
+
+def rate_of_workers(contender, queued: list[str], count: int, *options: str) -> float:
+    """From the end of the first run to the end of the last, so the workers' start-up is left out."""
+    workers = [contender.start_worker(*options) for _ in range(count)]
+    try:
+        ended = [when_ended(contender, run_id, workers) for run_id in reversed(queued)]
+    finally:
+        for worker in workers:
+            worker.terminate()
+            worker.wait()
+    return (len(ended) - 1) / (max(ended) - min(ended)).total_seconds()
+
+
+def when_ended(contender, run_id: str, workers):
+    while (run := contender.get(run_id)).ended_at is None:
+        if any(worker.poll() is not None for worker in workers):
+            raise RuntimeError("A worker exited before the queue was empty")
+        time.sleep(0.5)
+    if run.result != FIVE_READS.steps * FIVE_READS.size:
+        raise RuntimeError(f"{run_id} is {run.status}, with the result {run.result!r}")
+    return run.ended_at
