@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -12,6 +13,18 @@ from handrail.testing import ScriptedModel
 from tests.support.flows import eventually
 
 PATIENT = timedelta(minutes=5)
+
+
+@asynccontextmanager
+async def working(app, **options):
+    """A worker in this process, for as long as the block lasts."""
+    worker = asyncio.create_task(app.work(**options))
+    try:
+        yield
+        assert not worker.done(), worker.exception()
+    finally:
+        worker.cancel()
+        await asyncio.wait([worker])
 
 
 class Shop:

@@ -8,7 +8,7 @@ import pytest
 from handrail import Run
 from tests.fleet.shop import Shop
 from tests.support.flows import eventually
-from tests.temporal.server import temporal_address  # noqa: F401
+from tests.support.temporal import temporal_address  # noqa: F401
 
 
 @pytest.fixture(params=["sqlite", "postgres", pytest.param("temporal", marks=pytest.mark.slow)])

@@ -16,7 +16,7 @@ from tests.fleet.processes import Processes
 from tests.fleet.shop import Shop
 from tests.support.flows import eventually, skip_time
 from tests.support.services import free_port
-from tests.temporal.server import temporal_address  # noqa: F401
+from tests.support.temporal import temporal_address  # noqa: F401
 from tests.temporal.workflows import Order
 
 pytestmark = pytest.mark.slow

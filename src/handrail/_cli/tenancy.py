@@ -38,7 +38,7 @@ def tenants(
     as_json: JsonOption = False,
 ) -> None:
     """List tenants, limit one's runs, or set what it may spend on models."""
-    limiting, allowing = bool(concurrency or queue), bool(per or cost or tokens or of_user)
+    limiting, allowing = bool(concurrency or queue), bool(per or cost or tokens or of_user or mode != "live")
     if action == "list" and not (limiting or allowing):
         found = listing(spec, db, name, lambda operator: operator.tenants())
     elif action == "limit" and name and limiting and not allowing:

@@ -44,6 +44,8 @@ def worker(
         await asyncio.wait([working])
         if not working.cancelled():
             working.result()
+        if until_idle and not stop.is_set():
+            output.note("Nothing more is due. `handrail status` shows what waits for a person.")
 
     within(app, work)
 

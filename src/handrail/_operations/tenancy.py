@@ -108,7 +108,7 @@ class Tenancy(Desk):
         mode: str = LIVE,
     ) -> TenantInfo:
         """Limit what this tenant, or one user of it, spends on models in a UTC day or month. No amount removes it."""
-        self._actor.require(Right.OPERATE)
+        await self._require(Right.OPERATE, subject="allowance")
         if user is None:
             self._check_host("A tenant's allowances")
         allowance = _checked(self._tenant, mode, user, per, Budget(cost=cost, tokens=tokens))

@@ -47,6 +47,12 @@ class Due(NamedTuple):
     tenant: str
 
 
+class DueCommand(NamedTuple):
+    id: str
+    tenant: str
+    status: str  # when it was taken: one that has moved on since is no longer due
+
+
 class _Queries(NamedTuple):
     heads: Query
     due: Query
@@ -146,20 +152,18 @@ def has_suspect(tx: Transaction, owner: str) -> bool:
     return tx.first(_ON_TRIAL, owner=owner, now=tx.now) is not None
 
 
-def claim_commands(tx: Transaction, skills: Skills, seconds: float, room: Room) -> Taken[Due]:
+def claim_commands(tx: Transaction, skills: Skills, seconds: float, room: Room) -> Taken[DueCommand]:
     """Due commands, for `Dispatcher.attend`. Those that will take a while are hidden from others for `seconds`."""
     queries = _of_commands(skills.tools)
     heads = dict(tx.all(queries.heads, app=skills.app))
-    slow: set[str] = set()
 
-    def pick(tenant: str, most: int) -> list[Due]:
+    def pick(tenant: str, most: int) -> list[DueCommand]:
         rows = tx.all(queries.due, app=skills.app, tenant=tenant, now=tx.now, most=most)
-        rows = [row for row in rows if row[0] not in room.working]
-        slow.update(command_id for command_id, status in rows if status not in _TIMED)
-        return [Due(command_id, tenant) for command_id, _ in rows]
+        return [DueCommand(command_id, tenant, status) for command_id, status in rows if command_id not in room.working]
 
     picked = _fairly(room, _due_now(tx, heads), {}, pick)
-    tx.run_many(_HIDE_COMMAND, [{"command_id": c.id, "due_at": tx.now + seconds} for c in picked if c.id in slow])
+    slow = [command for command in picked if command.status not in _TIMED]
+    tx.run_many(_HIDE_COMMAND, [{"command_id": command.id, "due_at": tx.now + seconds} for command in slow])
     return Taken(picked, _next_in(tx, heads.values()))
 
 

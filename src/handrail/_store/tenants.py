@@ -102,7 +102,7 @@ def admit(tx: Transaction, draft: RunRow) -> None:
         return
     seconds = round(random.uniform(*RETRY_SECONDS), 1)
     raise Overloaded(
-        f"The queue of the tenant {draft.tenant} is full, at {bound:,} runs, so nothing was started. "
+        f"The queue of the tenant {draft.tenant} is full (its limit is {bound:,}), so nothing was started. "
         f"Try again in {seconds:g} s, add workers, or raise the limit with `handrail tenants limit`.",
         seconds,
     )

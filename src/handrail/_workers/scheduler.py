@@ -1,6 +1,7 @@
 """Starts the runs of scheduled flows. Every worker does; the database lets one through for each tick."""
 
 import logging
+import math
 from typing import Any
 
 from handrail._core.errors import Unavailable
@@ -8,8 +9,11 @@ from handrail._core.flows import Flow
 from handrail._core.instants import instant
 from handrail._core.schedules import Schedule, tick_inputs, ticks_after, ticks_to_run
 from handrail._runtime.drafts import draft_run
+from handrail._runtime.pinning import pin
 from handrail._runtime.runtime import Runtime
 from handrail._store import schedules
+from handrail._store.runs import RunRow
+from handrail._store.transaction import Transaction
 
 log = logging.getLogger("handrail")
 RECHECK_SECONDS = 30.0  # in case this machine's clock and the database's drift apart
@@ -41,15 +45,21 @@ class Scheduler:
     async def _attend(self, flow: Flow[..., Any], schedule: Schedule) -> bool:
         runtime, db, app = self._runtime, self._runtime.db, self._runtime.config.name
         seen_until, now = await db.write(schedules.position, app, flow.name, schedule)
-        if (ahead := next(ticks_after(schedule, seen_until), float("inf")) - now) > 0:
-            self._look_at[flow.name] = db.local_time() + min(ahead, RECHECK_SECONDS)
+        if (upcoming := next(ticks_after(schedule, seen_until), math.inf)) > now:
+            self._look_at[flow.name] = db.local_time() + min(upcoming - now, RECHECK_SECONDS)
             return False
         if not (ticks := ticks_to_run(schedule, seen_until, now)):
             return await db.write(schedules.pass_over, app, flow.name, schedule, now)
+        if upcoming < ticks[0]:  # ticks fall on whole seconds
+            await db.write(schedules.pass_over, app, flow.name, schedule, ticks[0] - 1)
         for done, tick in enumerate(ticks):
             job = flow(**tick_inputs(flow.function, schedule, tick))
             draft = draft_run(runtime, job, key=None, tenant=schedule.tenant, user=schedule.user)
             key = f"schedule/{flow.name}/{instant(tick):%Y-%m-%dT%H:%M:%SZ}"
-            if not await db.write(schedules.fire, draft._replace(key=key), schedule, tick):
+            if not await db.write(_fire, runtime, draft._replace(key=key), schedule, tick):
                 return done > 0
         return True
+
+
+def _fire(tx: Transaction, runtime: Runtime, draft: RunRow, schedule: Schedule, tick: float) -> bool:
+    return schedules.fire(tx, pin(tx, runtime, draft), schedule, tick)

@@ -85,7 +85,8 @@ class Worker:
             return next_in
         taken = await runtime.db.write(queue.claim_commands, self._skills, runtime.lease.seconds, room)
         for command in taken.items:
-            self._commands.spawn(command.id, command.tenant, runtime.dispatcher.attend(command.id, claimed=True))
+            attending = runtime.dispatcher.attend(command.id, claimed=command.status)
+            self._commands.spawn(command.id, command.tenant, attending)
         return taken.next_in
 
     async def _peek(self, pool: Pool, next_in: Callable[[Transaction, Skills], float]) -> float:

@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -11,7 +12,14 @@ from tests.support.services import free_port, tool
 
 @pytest.fixture(scope="module")
 def temporal_address(tmp_path_factory):
-    program, port, folder = tool("temporal", "temporal"), free_port(), tmp_path_factory.mktemp("temporal")
+    with temporal_server(tool("temporal", "temporal"), tmp_path_factory.mktemp("temporal")) as address:
+        yield address
+
+
+@contextmanager
+def temporal_server(program, folder):
+    """Yields its address. Its log is written to `folder`."""
+    port = free_port()
     options = ["--headless", "--ip", "127.0.0.1", "--port", str(port), "--log-level", "error"]
     options += ["--dynamic-config-value", "matching.enableFairness=true"]
     with (folder / "log").open("wb") as log:
