@@ -8,6 +8,8 @@ from handrail._demo.statements import MAX_BYTES, Entry, StatementError, read_ent
 HEADER = "reference,amount,date,description\n"
 FIRST = "A-1,1250.50,2026-12-24,Café\n"
 SECOND = "B-2,-25.00,2026-12-03,Fee\n"
+SIDES = "reference,date,description,Debit,Credit\n"
+MARKED = "reference,date,description,amount,Debit/Credit\n"
 CLEAN = HEADER + FIRST + SECOND
 ENTRIES = [
     Entry("A-1", Decimal("1250.50"), date(2026, 12, 24), "Café"),
@@ -54,6 +56,13 @@ SAVED = {
     "trailing separators": HEADER + (FIRST + SECOND).replace("\n", ",\n"),
     "space after a quote": CLEAN.replace("Fee", '"Fee" '),
     "invisible characters": CLEAN.replace("Café", "Cafe\u0301\xa0").replace("B-2", "B-2\x00"),
+    "debit and credit": SIDES + "A-1,2026-12-24,Café,,1250.50\nB-2,2026-12-03,Fee,25.00,\nTotal,,,25.00,1250.50\n",
+    "zeros opposite": SIDES + "A-1,2026-12-24,Café,0.00,1250.50\nB-2,2026-12-03,Fee,25.00,-\n",
+    "debits with a minus": SIDES + "A-1,2026-12-24,Café,,1250.50\nB-2,2026-12-03,Fee,-25.00,\n",
+    "paid in and out": "Ref;Date;Memo;Paid in;Paid out\nA-1;2026-12-24;Café;1.250,50;\nB-2;2026-12-03;Fee;;25,00\n",
+    "a column of marks": MARKED + "A-1,2026-12-24,Café,1250.50,CR\nB-2,2026-12-03,Fee,25.00,Debit\n",
+    "marks beside signs": MARKED + "A-1,2026-12-24,Café,1250.50,C\nB-2,2026-12-03,Fee,-25.00,D\n",
+    "accounts beside an amount": "debit,credit," + HEADER + "1000,4000," + FIRST + "6000,1000," + SECOND,
     "forced text": CLEAN.replace("A-1", '="A-1"').replace("B-2", "'B-2"),
 }
 
@@ -143,6 +152,15 @@ def test_the_currency_comes_from_a_column_the_cell_or_the_heading(read):
     assert [entry.currency for entry in read(content)] == ["TRY", "GBP", "EUR"]
 
 
+def test_a_minus_among_plain_debits_is_a_reversal(read):
+    entries = read(SIDES + "A,2026-12-24,x,25.00,\nA,2026-12-24,x,-25.00,\nB,2026-12-24,x,1.50,10\n")
+    assert [entry.amount for entry in entries] == [-25, 25, Decimal("8.50")]
+
+
+def test_either_column_of_money_settles_the_others_decimal_mark(read):
+    assert read(SIDES + 'A,2026-12-24,x,1.234,\nB,2026-12-24,x,,"5,50"\n')[0].amount == -1234
+
+
 def test_a_payment_to_a_firm_named_total_is_kept(read):
     assert len(read(HEADER + ",-60.00,2026-12-24,Total\n")) == 1
 
@@ -163,6 +181,10 @@ REFUSED = {
     "line 3: the row has 5 cells": "reference,date,amount,description\nA,2026-12-24,1,\nB,2026-12-24,12,50,\n",
     "line 2: the row is not valid CSV": HEADER + 'A,1,2026-12-24,"open\n' + SECOND,
     "line 4: the amount is empty": HEADER + 'A,1,2026-12-24,"two\nlines"\nB,,2026-12-24,x\n',
+    "line 2: the amount is empty": SIDES + "A,2026-12-24,x,,\n",
+    "line 2: 'n/a' is not a valid amount": SIDES + "A,2026-12-24,x,n/a,5\n",
+    "line 1: the header has no column named amount": "reference,date,description,debit\n",
+    "line 3: no amount has a sign, and 'FEE' is neither": MARKED + "A,2026-12-24,x,1,D\nB,2026-12-24,x,1,FEE\n",
     "line 4: the date is empty": CLEAN + "C-3,5.00,,Total\n",
     "line 2: a spreadsheet has rounded the reference": HEADER + "1.23457E+15,1,2026-12-24,x\n",
 }

@@ -1,13 +1,11 @@
 import json
 from datetime import date
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 
 from handrail._demo.statements import Entry, StatementError, read_entries
 
-SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "data" / "bank-statements"
 OPENING = ":20:DAY\n:25:12345\n:28C:1/1\n:60F:C261223USD100,00\n"
 MOVEMENTS = (
     ":61:261224C250,00NTRFPAY-1//BANK-1\n:86:Order 1\nsecond line\n"
@@ -28,19 +26,25 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.skipif(not SAMPLES.exists(), reason="the banks' sample statements are not in ../shared/data")
-def test_the_banks_samples_give_their_expected_amounts():
-    cases = json.loads((SAMPLES / "expected.json").read_text())
+def test_the_banks_samples_give_their_expected_amounts(shared_data):
+    samples = shared_data / "bank-statements"
+    cases = json.loads((samples / "expected.json").read_text())
     assert cases
     for case in cases:
-        entries = read_entries(SAMPLES / case["file"])
+        entries = read_entries(samples / case["file"])
         assert [entry.amount for entry in entries] == [Decimal(amount) for amount in case["amounts"]], case["file"]
         for currency, total in case["sums"].items():
             assert sum(entry.amount for entry in entries if entry.currency == currency) == Decimal(total)
 
 
 @pytest.mark.parametrize(
-    "text", [STATEMENT, "\ufeff" + STATEMENT, STATEMENT.replace("\n", "\r\n"), "{1:F01}{2:O940}{4:\n" + STATEMENT]
+    "text",
+    [
+        STATEMENT,
+        "\ufeff" + STATEMENT,
+        *(STATEMENT.replace("\n", end) for end in ("\r\n", "\r")),
+        "{1:F01}{2:O940}{4:\n" + STATEMENT,
+    ],
 )
 def test_movements_have_their_reference_text_and_sign_even_when_reversed(read, text):
     day = date(2026, 12, 24)

@@ -90,3 +90,9 @@ def test_the_pager_keeps_its_own_records(path, honour_keys, pages):
     pager.page("key", "Off by $6,000")
     assert [page.text for page in Pager(path).pages()] == ["Off by $6,000"] * pages
     assert pager.find("key") == first
+
+
+def test_a_lookup_creates_nothing(tmp_path):
+    provider = Provider(tmp_path / "world" / "provider.db")
+    assert (provider.find("key"), provider.refunded("p1"), provider.payments()) == (None, 0, [])
+    assert list(tmp_path.iterdir()) == []

@@ -26,7 +26,7 @@ def report(played: Played, as_json: bool) -> int:
     if played.report:
         _findings(played.report, played)
     drawing.headline(run)
-    output.console().print(drawing.steps(played.timeline.steps))
+    output.draw(drawing.steps(played.timeline.steps))
     say(drawing.spent(run.usage), "dim")
     if played.model is None and run.usage.model_calls:
         _paragraph(STAND_IN, "yellow")
@@ -46,8 +46,7 @@ def report(played: Played, as_json: bool) -> int:
 
 
 def sandbox(world: World, as_json: bool) -> None:
-    payments = world.provider.payments() if world.provider.path.exists() else []
-    pages = world.pager.pages() if world.pager.path.exists() else []
+    payments, pages = world.provider.payments(), world.pager.pages()
     if as_json:
         output.as_json({"payments": payments, "pages": pages})
         return
@@ -65,6 +64,8 @@ def _findings(found: Report, played: Played) -> None:
     for side, rows, file in zip(("bank", "ledger"), (found.bank_rows, found.ledger_rows), played.files, strict=True):
         say(plain(f"  {side:<7} {drawing.counted(rows, 'row')}  ") + line(_near(file.path), "dim"))
     say(f"  {found.matched:,} matched, {found.differences:,} unmatched; gross {found.gross:,.2f}, net {found.net:,.2f}")
+    if found.ledger_debits:
+        say(f"  The ledger's debits are read as money {found.ledger_debits}: the other way fits no better.", "dim")
     say()
     if found.unmatched:
         shown = [
@@ -101,6 +102,8 @@ def _refund_state(refund: RunInfo[Any]) -> str:
 
 def _next_steps(played: Played) -> list[tuple[str, str]]:
     hint, refund = played.hints.line, played.refund
+    if played.timeline.run.status == Status.FAILED:  # its own hints say this
+        return []
     if refund is None:
         return [("Every step, with its arguments:", hint("show", played.timeline.run.id, "--verbose"))]
     steps, worker = [], hint("worker", "--until-idle")

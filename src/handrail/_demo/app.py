@@ -43,6 +43,7 @@ class Report:
     unmatched: list[Unmatched]
     labels: dict[str, str]  # by the row's id
     summary: str
+    ledger_debits: str | None  # "in" or "out", if the ledger has debits and credits
 
 
 @app.read
@@ -87,7 +88,7 @@ async def nightly(
         facts["totals"] = totals(labels, diff.rows)
         summary = await run.ask("summary", SUMMARY, facts, model=model)
     figures = diff.matched, diff.differences, diff.gross, diff.net
-    return Report(day, theirs.rows, ours.rows, *figures, paged, diff.rows, labels, summary)
+    return Report(day, theirs.rows, ours.rows, *figures, paged, diff.rows, labels, summary, diff.ledger_debits)
 
 
 async def label(run: Run, rows: list[Unmatched], model: str | None) -> dict[str, str]:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
-from handrail._demo.matching import Unmatched, match
+from handrail._demo.matching import Difference, Unmatched, match
 from handrail._demo.sample import sample_entries
 from handrail._demo.statements import MAX_BYTES, DateOrder, Entry, StatementError, read_entries
 
@@ -43,6 +43,7 @@ class Comparison:
     gross: Decimal
     net: Decimal
     rows: list[Unmatched]  # the largest first
+    ledger_debits: Literal["in", "out"] | None  # which way they were read, if the ledger has debits and credits
 
 
 def open_book(side: Literal["bank", "ledger"], day: date, file: File | None) -> Book:
@@ -51,8 +52,18 @@ def open_book(side: Literal["bank", "ledger"], day: date, file: File | None) -> 
 
 
 def compare(bank: Book, ledger: Book) -> Comparison:
-    found = match(_entries(bank), _entries(ledger))
-    return Comparison(found.matched, len(found.rows), found.gross, found.net, found.rows[:MAX_KEPT])
+    found, debits = _match(_entries(bank), _entries(ledger))
+    return Comparison(found.matched, len(found.rows), found.gross, found.net, found.rows[:MAX_KEPT], debits)
+
+
+def _match(bank: list[Entry], ledger: list[Entry]) -> tuple[Difference, Literal["in", "out"] | None]:
+    """A debit is money out to a bank and money in to a bookkeeper. Ledgers come both ways, so the rows decide."""
+    as_bank = match(bank, ledger)
+    if not any(entry.sided for entry in ledger):
+        return as_bank, None
+    as_books = match(bank, [replace(entry, amount=-entry.amount) for entry in ledger])
+    better = (as_bank.matched, -as_bank.gross) > (as_books.matched, -as_books.gross)
+    return (as_bank, "out") if better else (as_books, "in")
 
 
 def pinned(file: File) -> File:

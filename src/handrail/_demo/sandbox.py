@@ -74,10 +74,14 @@ class _Service:
         return number, key, subject, amount
 
     def _find(self, key: str) -> _Effect | None:
+        if not self.path.exists():  # a lookup creates nothing
+            return None
         with self._transaction() as db:
             return _first(db, key)
 
     def _all(self) -> list[_Effect]:
+        if not self.path.exists():
+            return []
         with self._transaction() as db:
             return db.execute("SELECT * FROM effects ORDER BY number").fetchall()
 

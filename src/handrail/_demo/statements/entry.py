@@ -3,7 +3,7 @@
 import datetime
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 
 
@@ -16,6 +16,8 @@ class Entry:
     date: datetime.date
     description: str = ""
     currency: str = ""
+    sided: bool = field(default=False, compare=False)
+    """Its sign comes from the word debit or credit, read as a bank means it. A ledger may mean the opposite."""
 
 
 class StatementError(ValueError):

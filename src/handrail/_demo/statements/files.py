@@ -13,7 +13,7 @@ from handrail._demo.statements.table import read_csv
 
 MAX_BYTES = 50_000_000
 
-_MT940_TAG = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?:(?:20|25|60[FM]|61):")
+_MT940_TAG = re.compile(rb"(?m)(?:^|\r)(?:\xef\xbb\xbf)?:(?:20|25|60[FM]|61):")
 _OTHER_FORMATS = {
     b"%PDF": "a PDF document",
     b"PK\x03\x04": "a workbook (xlsx, ods) or a zip archive",
@@ -39,7 +39,7 @@ def read_entries(
         _check_options(date_order, decimal_mark)
         data = _load(Path(path))
         if _MT940_TAG.search(data[:4096]):
-            return read_mt940(data, encoding)
+            return read_mt940(b"\n".join(data.splitlines()), encoding)
         return read_csv(_decode(data, encoding), date_order, decimal_mark)
     except Refusal as refusal:
         place = f"{os.fspath(path)}, line {refusal.line}" if refusal.line else os.fspath(path)

@@ -20,7 +20,16 @@ _OTHER_NAMES = {
     "date": {"valuedate", "bookingdate", "postingdate", "transactiondate"},
     "description": {"details", "memo", "narrative"},
     "currency": {"ccy"},
+    "debit": {"debits", "debitamount", "dr"},
+    "credit": {"credits", "creditamount", "cr"},
+    "moneyout": {"paidout", "out", "outflow", "withdrawal", "withdrawals", "withdrawalamount"},
+    "moneyin": {"paidin", "in", "inflow", "deposit", "deposits", "depositamount"},
+    "debitcredit": {"creditdebit", "debitorcredit", "creditdebitindicator", "dc", "cd", "drcr", "crdr"},
+    "type": {"transactiontype"},
 }
+# Where the money can be: in one column, or in two with what goes out first.
+_MONEY = (("amount",), ("moneyout", "moneyin"), ("debit", "credit"))
+_MARKS = ("debitcredit", "type")
 _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
 
 
@@ -30,6 +39,9 @@ class Header:
     separator: str
     cells: list[str]
     columns: dict[str, int]
+    """Where each part of a row is. With two columns of money, `amount` is money in and `out` is money out."""
+    sided: bool
+    """Those two are headed debit and credit."""
 
     @property
     def currency(self) -> str:
@@ -44,13 +56,14 @@ def find_header(lines: io.StringIO) -> Header:
     for number, line in enumerate(islice(lines, HEADER_WITHIN_LINES), 1):
         for separator, cells in _splits(line):
             found = _candidates(cells)
-            missing = [name for name in _REQUIRED if name not in found]
+            money = next((names for names in _MONEY if all(name in found for name in names)), ())
+            missing = [name for name in _REQUIRED if not (money if name == "amount" else name in found)]
             if not missing:
-                return Header(number, separator, cells, _one_each(found, number))
+                return Header(number, separator, cells, _columns(found, money, number), "debit" in money)
             if len(missing) < len(closest[1]):
                 closest = (number, missing)
     number, missing = closest
-    fix = f"Give a header row with the columns {', '.join(_REQUIRED)}"
+    fix = f"Give a header row with the columns {', '.join(_REQUIRED)} (debit and credit may stand for amount)"
     if len(missing) < len(_REQUIRED):
         raise Refusal(f"the header has no column named {' or '.join(missing)}", fix, number)
     cause = f"is neither MT940 nor CSV with a header row in its first {HEADER_WITHIN_LINES} lines"
@@ -81,6 +94,16 @@ def _word(heading: str) -> str:
     # Dropping accents also undoes the dotted and dotless i of a change of case on a Turkish system.
     plain = unicodedata.normalize("NFKD", heading).upper().lower()
     return re.sub(r"[\W_]", "", _BRACKETED.sub("", plain))
+
+
+def _columns(found: dict[str, list[int]], money: tuple[str, ...], line: int) -> dict[str, int]:
+    used = ("reference", "date", "description", "currency", *money)
+    columns = _one_each({name: found[name] for name in used if name in found}, line)
+    if len(money) == 2:
+        columns["out"], columns["amount"] = (columns.pop(name) for name in money)
+    elif marks := [found[name][0] for name in _MARKS if name in found]:
+        columns["mark"] = marks[0]
+    return columns
 
 
 def _one_each(found: dict[str, list[int]], line: int) -> dict[str, int]:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import NamedTuple
 
 from handrail._demo.statements.amounts import currency_in, read_amounts
@@ -15,6 +16,7 @@ _BALANCE = re.compile(r"(?:opening|closing) balance:?|balance (?:brought|carried
 _TOTAL = re.compile(rf"(?:(?:grand |sub[- ]?)?totals?|sum|summe|(?:genel )?toplam) ?:?|{_BALANCE.pattern}", re.I)
 _ROUNDED_REFERENCE = re.compile(r"\d(?:[.,]\d+)?E\+\d+")
 _FORCED_TEXT = re.compile(r'="(.*)"|\'(.*)')
+_SIGNS = {"d": -1, "dr": -1, "dbit": -1, "debit": -1, "c": 1, "cr": 1, "crdt": 1, "credit": 1}
 
 
 class _Row(NamedTuple):
@@ -25,6 +27,8 @@ class _Row(NamedTuple):
     date: str
     description: str
     currency: str = ""
+    out: str = ""
+    mark: str = ""
 
 
 def read_csv(text: str, date_order: DateOrder | None, decimal_mark: str | None) -> list[Entry]:
@@ -33,13 +37,40 @@ def read_csv(text: str, date_order: DateOrder | None, decimal_mark: str | None) 
     header = find_header(lines)
     rows = list(_movements(lines, header))
     _check_widths(rows, header)
-    amounts = read_amounts([(row.line, row.amount) for row in rows], decimal_mark)
+    if "out" in header.columns:
+        amounts, sided = _from_two_columns(rows, decimal_mark), header.sided
+    else:
+        amounts, sided = _from_one_column(rows, decimal_mark)
     dates = read_dates([(row.line, row.date) for row in rows], date_order)
     currency = header.currency
     return [
-        Entry(one_line(_reference(row)), amount, day, one_line(row.description), _currency(row) or currency)
+        Entry(one_line(_reference(row)), amount, day, one_line(row.description), _currency(row) or currency, sided)
         for row, amount, day in zip(rows, amounts, dates, strict=True)
     ]
+
+
+def _from_one_column(rows: list[_Row], decimal_mark: str | None) -> tuple[list[Decimal], bool]:
+    """The amounts, and whether their signs are taken from a column of debit and credit marks."""
+    amounts = read_amounts([(row.line, row.amount) for row in rows], decimal_mark)
+    signs = [_SIGNS.get(row.mark.lower().rstrip("."), 0) for row in rows]
+    if not any(signs) or any(amount < 0 for amount in amounts):
+        return amounts, False
+    if not all(signs):
+        odd = rows[signs.index(0)]
+        cause = f"no amount has a sign, and {quoted(odd.mark)} is neither debit nor credit"
+        raise Refusal(cause, "Write debit or credit in that cell, or give the amounts their signs", odd.line)
+    return [amount * sign for amount, sign in zip(amounts, signs, strict=True)], True
+
+
+def _from_two_columns(rows: list[_Row], decimal_mark: str | None) -> list[Decimal]:
+    """Some banks write all money out with a minus. In other files a minus there marks a reversal."""
+    cells = [
+        (row.line, text or ("0" if row.out or row.amount else "")) for row in rows for text in (row.out, row.amount)
+    ]
+    figures = read_amounts(cells, decimal_mark)
+    out, into = figures[::2], figures[1::2]
+    sign = -1 if any(figure > 0 for figure in out) else 1
+    return [received + sign * paid for paid, received in zip(out, into, strict=True)]
 
 
 def _records(lines: io.StringIO, header: Header) -> Iterator[tuple[int, list[str]]]:
@@ -78,7 +109,7 @@ def _is_total(row: _Row, cells: list[str]) -> bool:
 
 
 def _is_units(row: _Row, header: Header) -> bool:
-    return row.line == header.line + 1 and not row.reference and not re.search(r"\d", row.amount + row.date)
+    return row.line == header.line + 1 and not row.reference and not re.search(r"\d", row.amount + row.out + row.date)
 
 
 def _check_widths(rows: list[_Row], header: Header) -> None:
@@ -103,4 +134,4 @@ def _reference(row: _Row) -> str:
 
 
 def _currency(row: _Row) -> str:
-    return currency_in(row.currency.upper() or row.amount)
+    return currency_in(row.currency.upper() or f"{row.amount} {row.out}")
