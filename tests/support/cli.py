@@ -68,6 +68,12 @@ def spawn(*arguments, cwd=None, env=None, program=PROGRAM, **options):
             process.kill()
 
 
+def shell(script, *, cwd=None):
+    """Paste lines into a shell that has `handrail` on its path. It stops at the first that fails."""
+    path = f"{Path(PROGRAM).parent}{os.pathsep}{os.environ['PATH']}"
+    return execute("-ec", script, program="sh", cwd=cwd, env={"PATH": path})
+
+
 def wait_for(condition, *, seconds=90):
     """Poll until `condition()` is true, and return its value."""
     deadline = time.monotonic() + seconds

@@ -29,7 +29,7 @@ DigestOption = Annotated[
 
 @verbs.command()
 def approvals(
-    run_id: Annotated[str | None, typer.Option("--run", help="Only this run's.")] = None,
+    run_id: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Only this run's.")] = None,
     tenant: TenantOption = None,
     spec: AppOption = None,
     db: DbOption = None,
@@ -55,7 +55,9 @@ def approvals(
 @verbs.command()
 def approve(
     ids: IdsArgument,
-    edit: Annotated[str | None, typer.Option("--edit", help="Arguments to change, as JSON: a new proposal.")] = None,
+    edit: Annotated[
+        str | None, typer.Option("--edit", metavar="JSON", help="Arguments to change. That makes a new proposal.")
+    ] = None,
     digests: DigestOption = None,
     reason: ReasonOption = "",
     tenant: TenantOption = None,

@@ -13,10 +13,15 @@ verbs = typer.Typer()
 
 @verbs.command()
 def demo(
-    bank: Annotated[str | None, typer.Option("--bank", help="Your bank statement: CSV or MT940.")] = None,
-    ledger: Annotated[str | None, typer.Option("--ledger", help="Your ledger: CSV or MT940.")] = None,
+    bank: Annotated[
+        str | None, typer.Option("--bank", metavar="FILE", help="Your bank statement: CSV or MT940.")
+    ] = None,
+    ledger: Annotated[str | None, typer.Option("--ledger", metavar="FILE", help="Your ledger: CSV or MT940.")] = None,
     model: Annotated[
-        str | None, typer.Option("--model", envvar="HANDRAIL_MODEL", help="Default: an offline stand-in.")
+        str | None,
+        typer.Option(
+            "--model", metavar="NAME", envvar="HANDRAIL_MODEL", help="Default: HANDRAIL_MODEL, or an offline stand-in."
+        ),
     ] = None,
     date_order: Annotated[str | None, typer.Option("--date-order", help="dmy, mdy or ymd, if in doubt.")] = None,
     decimal_mark: Annotated[str | None, typer.Option("--decimal-mark", help=". or , if in doubt.")] = None,

@@ -8,7 +8,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from handrail._cli.hints import Hints
-from handrail._cli.loading import DEMO, load_app, location
+from handrail._cli.loading import DEMO, database_of, load_app
 from handrail._cli.progress import Progress, exit_status
 from handrail._core.budget import Budget
 from handrail._core.digests import short_hash
@@ -38,7 +38,7 @@ class Played:
 
 
 def world_of(db: str | None) -> World:
-    return World.beside(location(load_app(None, db, required=False)))
+    return World.beside(database_of(None, db))
 
 
 def checked(paths: tuple[str, str], reading: Mapping[str, Any]) -> tuple[File, File]:

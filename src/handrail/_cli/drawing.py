@@ -15,6 +15,7 @@ from handrail._core.records import CommandInfo, RunInfo, StepInfo
 from handrail._core.usage import Usage
 
 SHOWN = 2000  # characters of a value, without --verbose
+WIDE = 140  # columns of a terminal
 _GOOD = ("completed", "done", "succeeded")
 _BAD = ("failed", "budget_exceeded", "declined", "unknown", "reconciliation_required")
 _KINDS = {"model": "magenta", "command": "yellow"}
@@ -83,6 +84,19 @@ def block(title: str, value: object, most: int | None) -> None:
     say("\n".join(f"  {each}" for each in lines))
     if len("\n".join(lines)) < len(text):
         say("  … `show --verbose` and --json give all of it.", "dim")
+
+
+def runs(found: Sequence[RunInfo[Any]]) -> Table:
+    """With the tenant if there are several, and the reason where the screen has room for it."""
+    columns: dict[str, list[object]] = {"id": [run.id for run in found], "flow": [run.flow for run in found]}
+    if len({run.tenant for run in found}) > 1:
+        columns["tenant"] = [run.tenant for run in found]
+    columns["status"] = [status(run.status) for run in found]
+    columns["began (UTC)"] = [f"{run.created_at:%m-%d %H:%M}" for run in found]
+    columns["cost"] = [money(run.usage.cost) for run in found]
+    if output.console().width >= WIDE and any(map(reason_of, found)):
+        columns["why"] = [line(reason_of(run), "dim", most=100) for run in found]
+    return output.grid(list(columns), zip(*columns.values(), strict=True), right=("cost",))
 
 
 def steps(found: Sequence[StepInfo]) -> Table:

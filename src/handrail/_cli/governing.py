@@ -1,12 +1,13 @@
 """Switches, users, and the database's format."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from handrail._cli import drawing, output
 from handrail._cli.hints import Hints
-from handrail._cli.loading import listing, load_app, location, steer, within
+from handrail._cli.loading import database_of, listing, load_app, steer, within
 from handrail._cli.options import AppOption, AsOption, DbOption, JsonOption, ReasonOption, TenantOption
 from handrail._core.errors import Invalid
 from handrail._core.records import UserInfo
@@ -38,6 +39,7 @@ def switch(
     scope = ["--tenant", tenant] if tenant else []
     if action == "off":
         turned = steer(spec, db, user, tenant, lambda operator: operator.switch_off(target, reason=reason, drain=drain))
+        _warn_if_unknown(turned.target, spec, db)
         if as_json:
             output.as_json(turned)
         else:
@@ -55,8 +57,12 @@ def switch(
 def users(
     action: Annotated[str, typer.Argument(metavar="[list|add|remove]", show_default=False)] = "list",
     name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None,
-    roles: Annotated[list[str] | None, typer.Option("--role", help="A role to add or remove. Repeatable.")] = None,
-    notify: Annotated[list[str] | None, typer.Option("--notify", help="A URL for their notices. Repeatable.")] = None,
+    roles: Annotated[
+        list[str] | None, typer.Option("--role", metavar="ROLE", help="A role to add or remove. Repeatable.")
+    ] = None,
+    notify: Annotated[
+        list[str] | None, typer.Option("--notify", metavar="URL", help="Where their notices go. Repeatable.")
+    ] = None,
     tenant: TenantOption = None,
     user: AsOption = None,
     spec: AppOption = None,
@@ -90,7 +96,7 @@ def users(
 @verbs.command()
 def migrate(spec: AppOption = None, db: DbOption = None, as_json: JsonOption = False) -> None:
     """Create the database, or bring it up to this version's format."""
-    app = load_app(None, location(load_app(spec, db, required=False)), required=False)
+    app = load_app(None, database_of(spec, db), required=False)
 
     async def opened() -> str:
         return app._runtime.db.dialect.shown
@@ -100,6 +106,17 @@ def migrate(spec: AppOption = None, db: DbOption = None, as_json: JsonOption = F
         output.as_json({"database": shown, "format": FORMATS[-1]})
     else:
         output.say(f"The database {shown} is up to date, at format {FORMATS[-1]}.")
+
+
+def _warn_if_unknown(target: str, spec: str | None, db: str | None) -> None:
+    """A mistyped name would hold nothing. It is no error, as another app or a later deploy may have that name."""
+    kind, _, name = target.partition(":")
+    if not spec or kind not in ("tool", "flow"):
+        return
+    with suppress(Invalid):  # the switch is off, even if the app cannot be imported
+        registry = load_app(spec, db, required=False)._registry
+        if name not in (known := registry.tools if kind == "tool" else registry.current):
+            output.complain(f"Check the name: this app has no {kind} {name}. It has: {', '.join(sorted(known))}.")
 
 
 def _list_switches(spec: str | None, db: str | None, tenant: str | None, as_json: bool) -> None:

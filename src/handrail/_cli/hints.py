@@ -65,7 +65,7 @@ def _doubled(run: RunInfo[Any]) -> list[str]:
     limit = getattr(run.budget, reason, None)
     if limit is None:
         return []
-    larger = f"{limit.total_seconds() * 2:g}s" if hasattr(limit, "total_seconds") else limit * 2 or 1
+    larger = f"{limit.total_seconds() * 2:.15g}s" if hasattr(limit, "total_seconds") else limit * 2 or 1
     return ["--budget", f"{reason}={larger}"]
 
 

@@ -43,6 +43,11 @@ def location(app: App) -> str:
     return resolved(app._config).db
 
 
+def database_of(spec: str | None, db: str | None) -> str:
+    """With `--db` the app is not even imported, so that a broken deploy cannot lock an operator out."""
+    return location(load_app(spec if db is None else None, db, required=False))
+
+
 def require_database(app: App) -> None:
     """Opening would create it, and a mistyped path would then pass for a quiet system."""
     file = sqlite_file(location(app))
@@ -89,8 +94,7 @@ def steer(
     existing: bool = True,
 ) -> R:
     """For what needs only the app's database. Its lifespan stays shut, so a switch works while a service is down."""
-    app = load_app(spec, db, required=False)
-    return operate(None, location(app), user, tenant, action, existing=existing)
+    return operate(None, database_of(spec, db), user, tenant, action, existing=existing)
 
 
 def listing(

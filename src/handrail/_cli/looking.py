@@ -1,5 +1,6 @@
 """What needs attention, which runs there are, and what one of them did."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Annotated
@@ -9,7 +10,7 @@ import typer
 from handrail._cli import drawing, output
 from handrail._cli.hints import Hints
 from handrail._cli.loading import listing, look
-from handrail._cli.options import AppOption, DbOption, JsonOption, RunArgument, TenantOption
+from handrail._cli.options import AppOption, DbOption, JsonOption, TenantOption
 from handrail._cli.output import compact, line, plain, say
 from handrail._cli.parsing import moment
 from handrail._core.records import CommandInfo, StepInfo, Timeline
@@ -48,9 +49,11 @@ def runs(
     tool: Annotated[str | None, typer.Option(help="That called this read or command.")] = None,
     model: Annotated[str | None, typer.Option(help="That asked this model.")] = None,
     evidence: Annotated[str | None, typer.Option(help="That rest on this piece of evidence.")] = None,
-    since: Annotated[str | None, typer.Option(help="A date, a time (UTC by default), or a span such as 2h.")] = None,
-    until: Annotated[str | None, typer.Option(help="Like --since.")] = None,
-    after: Annotated[str | None, typer.Option(help="The last id of the page before.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="A date, a time (UTC), or a span such as 2h.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Like --since.")] = None,
+    after: Annotated[str | None, typer.Option(metavar="RUN", help="The last id of the page before.")] = None,
     limit: Annotated[int, typer.Option(help=f"At most {MAX_LISTED}.")] = 50,
     tenant: TenantOption = None,
     spec: AppOption = None,
@@ -80,11 +83,7 @@ def runs(
     if as_json:
         output.as_json(found)
     elif found:
-        rows = [
-            (r.id, r.flow, drawing.status(r.status), f"{r.created_at:%m-%d %H:%M}", drawing.money(r.usage.cost))
-            for r in found
-        ]
-        output.table(("id", "flow", "status", "began (UTC)", "cost"), rows, right=("cost",))
+        output.draw(drawing.runs(found))
         if len(found) == limit:
             output.note(f"For older runs, add --after {found[-1].id}")
     else:
@@ -93,7 +92,7 @@ def runs(
 
 @verbs.command()
 def show(
-    run_id: RunArgument,
+    run_id: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or that of one of its commands.")],
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Add arguments, results and tracebacks.")] = False,
     tenant: TenantOption = None,
     spec: AppOption = None,
@@ -103,7 +102,7 @@ def show(
     """A run's timeline, and each command from its proposal to its outcome."""
 
     async def gather(operator: Operator) -> tuple[Timeline, list[AuditEntry]]:
-        timeline = await operator.show(run_id)
+        timeline = await operator.show((await operator.command(run_id)).run_id if run_id.startswith("cmd_") else run_id)
         return timeline, [] if as_json else await _history(operator, timeline)
 
     timeline, history = look(spec, db, tenant, gather)
@@ -151,7 +150,7 @@ def _about(timeline: Timeline, verbose: bool) -> None:
     drawing.field("spent", f"{drawing.spent(run.usage)}, {drawing.span(run.working_seconds)} of work")
     say()
     if timeline.steps:
-        output.console().print(drawing.steps(timeline.steps))
+        output.draw(drawing.steps(timeline.steps))
         say()
 
 
@@ -181,5 +180,5 @@ def _details(step: StepInfo) -> None:
             drawing.field(name, compact(value))
     drawing.field("error", step.error and f"{step.error}: {step.message}")
     if trace := step.details.get("traceback"):
-        say(trace.rstrip(), "dim")
+        say(textwrap.indent(trace.rstrip(), "  "), "dim")
     say()

@@ -52,7 +52,15 @@ def note(message: str) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[str] = ()) -> None:
-    console().print(grid(headings, rows, right=right))
+    draw(grid(headings, rows, right=right))
+
+
+def draw(drawn: Table) -> None:
+    """Without the spaces that pad its last column."""
+    screen = console()
+    with screen.capture() as captured:
+        screen.print(drawn)
+    print(re.sub(r"(?m) +$", "", captured.get()), end="")
 
 
 def grid(headings: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[str] = ()) -> Table:

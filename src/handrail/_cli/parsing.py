@@ -13,7 +13,7 @@ from handrail._core.errors import Invalid
 from handrail._core.values import parse_json
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-_SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([smhd])", re.IGNORECASE)
+_SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhd])", re.IGNORECASE)
 
 
 def text_of(given: str) -> str:
@@ -32,9 +32,13 @@ def json_value(text: str, what: str) -> Any:
 
 
 def json_object(text: str, what: str) -> dict[str, Any]:
-    found = json_value(text, what)
+    example = """as in '{"amount": "25.00"}'"""
+    try:
+        found = json_value(text, what)
+    except Invalid as error:
+        raise Invalid(f"{error} Put it in single quotes, {example}.") from None
     if not isinstance(found, dict):
-        raise Invalid(f"""{what} must be a JSON object, as in '{{"amount": "25.00"}}'.""")
+        raise Invalid(f"{what} must be a JSON object, {example}.")
     return found
 
 
@@ -51,11 +55,11 @@ def moment(text: str | None, option: str) -> datetime | None:
     """A date or a time, in UTC unless it says otherwise; or a span back from now."""
     if text is None:
         return None
-    if (seconds := _seconds(text)) is not None:
-        return datetime.now(UTC) - timedelta(seconds=seconds)
     try:
+        if (seconds := _seconds(text)) is not None:
+            return datetime.now(UTC) - timedelta(seconds=seconds)
         found = datetime.fromisoformat(text.strip())
-    except ValueError:
+    except (ValueError, OverflowError):
         raise Invalid(f"{option} {text!r} is not a time. Write 2026-12-24, 2026-12-24T09:00+03:00 or 2h.") from None
     return found if found.tzinfo else found.replace(tzinfo=UTC)
 
@@ -65,8 +69,11 @@ def _limit(pair: str) -> tuple[str, object]:
     if not equals:
         raise Invalid(f"--budget {pair!r} is not a limit. Write it like model_calls=20,cost=1.50,working_time=30m.")
     name = name.lower().replace("-", "_")
-    seconds = _seconds(value + "s" if value[-1:].isdigit() else value) if name in DURATIONS else None
-    return name, value.removeprefix("$") if seconds is None else seconds
+    if name not in DURATIONS:
+        return name, value.removeprefix("$")
+    if (seconds := _seconds(value + "s" if value[-1:].isdigit() else value)) is None:
+        raise Invalid(f"--budget {pair!r} is not a span of time. Write it like 45s, 30m, 2h or 1d.")
+    return name, seconds
 
 
 def _seconds(text: str) -> float | None:

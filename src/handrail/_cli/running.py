@@ -20,8 +20,10 @@ from handrail._core.records import RunInfo, Timeline
 verbs = typer.Typer()
 
 FlowArgument = Annotated[str, typer.Argument(metavar="FLOW", help="A flow's name.")]
-InputOption = Annotated[str, typer.Option("--input", help="The flow's inputs: a JSON object, @FILE, or - for stdin.")]
-KeyOption = Annotated[str | None, typer.Option("--key", help="The same key gives the same run.")]
+InputOption = Annotated[
+    str, typer.Option("--input", metavar="JSON", help="The flow's inputs: an object, @FILE, or - for stdin.")
+]
+KeyOption = Annotated[str | None, typer.Option("--key", metavar="KEY", help="The same key gives the same run.")]
 
 
 @verbs.command()
@@ -139,7 +141,7 @@ def _report(timeline: Timeline, hints: Hints, as_json: bool) -> None:
         return output.as_json(timeline.run)
     drawing.headline(timeline.run)
     if timeline.steps:
-        output.console().print(drawing.steps(timeline.steps[-50:]))
+        output.draw(drawing.steps(timeline.steps[-50:]))
         output.say(drawing.spent(timeline.run.usage), "dim")
         output.say()
     drawing.outcome(timeline.run)

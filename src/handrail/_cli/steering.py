@@ -16,6 +16,8 @@ from handrail._operations.operator import Operator
 
 verbs = typer.Typer()
 
+_LIKE_JSON = ("{", "[", '"')
+
 
 @verbs.command(context_settings={"ignore_unknown_options": True})  # so that -5 is an answer
 def answer(
@@ -39,7 +41,7 @@ def answer(
             try:
                 await operator.answer(run_id, value, step=step)
             except Invalid:
-                if value.lstrip().startswith(("{", "[", '"')):
+                if value.lstrip().startswith(_LIKE_JSON):
                     raise as_json_error from None
                 raise
         return await operator.get(run_id)
@@ -92,7 +94,9 @@ def reconcile(
     done: Annotated[bool, typer.Option("--done", help="You found that it took effect.")] = False,
     not_done: Annotated[bool, typer.Option("--not-done", help="You found that it did not.")] = False,
     evidence: Annotated[str | None, typer.Option("--evidence", help="What you found, and where.")] = None,
-    result: Annotated[str | None, typer.Option("--result", help="With --done: the command's result, as JSON.")] = None,
+    result: Annotated[
+        str | None, typer.Option("--result", metavar="JSON", help="With --done: its result, as JSON or plain text.")
+    ] = None,
     attempt: Annotated[int | None, typer.Option("--attempt", help="With --not-done: the attempt you examined.")] = None,
     tenant: TenantOption = None,
     user: AsOption = None,
@@ -100,7 +104,7 @@ def reconcile(
     db: DbOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List unknown outcomes. With an ID, ask the provider again, or settle it with --done or --not-done."""
+    """List unknown outcomes, or settle one. An ID alone asks the provider again; --done or --not-done decides."""
     hints, settling = Hints(spec, db), done or not_done
     if done and not_done:
         raise Invalid("Give --done or --not-done, not both.")
@@ -111,7 +115,7 @@ def reconcile(
     if command_id is None:
         _list_unknown(listing(spec, db, tenant, lambda operator: operator.unknown()), hints, as_json)
         return
-    value = None if result is None else json_value(result, "--result")
+    value = None if result is None else _json_or_text(result)
 
     async def act(operator: Operator) -> CommandInfo:
         if settling:
@@ -127,6 +131,15 @@ def reconcile(
         hints.suggest("If you find it yourself", "reconcile", command.id, "--done", "--evidence", "TEXT")
     else:
         hints.suggest("A worker continues its run", "worker", "--until-idle")
+
+
+def _json_or_text(given: str) -> object:
+    try:
+        return json_value(given, "--result")
+    except Invalid:
+        if given.lstrip().startswith(_LIKE_JSON):
+            raise
+        return given
 
 
 def _moved(run: RunInfo[Any], what: str, hints: Hints, as_json: bool) -> None:

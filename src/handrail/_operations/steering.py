@@ -55,7 +55,7 @@ class Steering(Desk):
         return await self._db.read(views.read_timeline, await self._run(run_id, *LOOK, Right.START))
 
     async def cancel(self, run_id: str, *, reason: str = "") -> RunInfo[Any]:
-        """End a run and its children, and withdraw their unsent commands. One that may have left is still reconciled."""
+        """End a run and its children, and withdraw their unsent commands. Any that may have left is reconciled."""
         run = await self._run(run_id, Right.OPERATE, Right.START)
         message = f"Cancelled by {self._actor.name or 'an operator'}" + (f": {clean_text(reason)}" if reason else "")
         cancelled = await self._db.write(endings.cancel, self._actor, run.id, message)
@@ -69,9 +69,7 @@ class Steering(Desk):
         """Release a held run, once its cause is put right. If the cause remains, the run is held again."""
         run = await self._run(run_id, Right.OPERATE)
         if run.wait_reason == "switch" and run.due_at is None:
-            raise Refused(
-                f"{run.id} is held by a switch, and goes on when that is on. See `handrail switch`."
-            )
+            raise Refused(f"{run.id} is held by a switch, and goes on when that is on. See `handrail switch`.")
         await self._db.write(questions.resume, self._actor, run.id)
 
     async def answer(self, run_id: str, value: object, *, step: str | None = None) -> None:
@@ -80,7 +78,8 @@ class Steering(Desk):
         waiting = await self._db.read(questions.unanswered, run.id) if run.is_open else []
         matching = [question for question in waiting if step in (None, question.name, question.step)]
         if not waiting:
-            raise Refused(f"{run.id} has no open question; it is {run.status}.")
+            state = "answered, and waits for a worker" if run.status == Status.INPUT_REQUIRED else run.status
+            raise Refused(f"{run.id} has no open question; it is {state}.")
         if len(matching) != 1:
             raise Invalid(f"Say which question of {run.id} with --step: {', '.join(q.step for q in waiting)}.")
         text = to_json(value, "The answer")
