@@ -55,6 +55,7 @@ class Question:
             returns,
             arguments=self.arguments,
             digest=self.digest,
+            authored=self._instructions,
             models=self._models,
             corrections=corrections,
         )

@@ -22,7 +22,7 @@ class Fork:
     def __init__(self, parent: Branch, bodies: Sequence[Body[Any]], labels: Sequence[object], limit: int) -> None:
         self._limit = check_count(limit, "limit", least=1)
         if len(bodies) > MAX_BRANCHES:
-            raise Invalid(f"{len(bodies):,} branches are past the limit of {MAX_BRANCHES:,}. Work in batches.")
+            raise Invalid(f"There are more than {MAX_BRANCHES:,} branches, which is the limit. Work in batches.")
         self.parent, self._bodies, self._labels = parent, bodies, labels
         self.branches = parent.fork(len(bodies))
         self.values: dict[int, Any] = {}

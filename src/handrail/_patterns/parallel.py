@@ -2,13 +2,14 @@
 
 import functools
 import inspect
+import itertools
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from handrail._core.digests import digest
 from handrail._core.errors import Invalid, StepError
 from handrail._core.values import load
-from handrail._patterns.forks import Body, Fork, Goal
+from handrail._patterns.forks import MAX_BRANCHES, Body, Fork, Goal
 from handrail._patterns.results import Outcome
 from handrail._runtime.gate import Gate
 from handrail._runtime.goals import GoalWork
@@ -39,7 +40,7 @@ async def over(
 ) -> list[Any]:
     if isinstance(items, set | frozenset):
         raise Invalid("A set has no order that a replay could repeat. Pass sorted(items) to run.map.")
-    labels = list(items)
+    labels = list(itertools.islice(items, MAX_BRANCHES + 1))  # it may be endless
     bodies = [functools.partial(function, item) for item in labels]
     if partial or until is not None:
         return await outcomes(gate, bodies, labels, limit, until)
