@@ -37,5 +37,11 @@ class TraceRequests:
             try:
                 return await self._app(scope, receive, sending)
             finally:
-                if route := getattr(scope.get("route"), "path", None):
+                if route := _template(scope):
                     span.name, span.attributes["http.route"] = f"{method} {route}", route
+
+
+def _template(scope: Message) -> str | None:
+    """The path of a route in an included router lacks the router's prefix, which FastAPI keeps beside it."""
+    route = scope.get("fastapi", {}).get("effective_route_context") or scope.get("route")
+    return getattr(route, "path_format", None)

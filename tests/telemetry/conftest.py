@@ -1,0 +1,14 @@
+import pytest
+
+from handrail._telemetry.redaction import environment_secrets
+from tests.telemetry.collector import Collector
+
+
+@pytest.fixture
+def collector(monkeypatch):
+    """With the environment pointing at it."""
+    environment_secrets.cache_clear()
+    with Collector() as collector:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
+        yield collector
+    environment_secrets.cache_clear()
