@@ -3,6 +3,8 @@
 from datetime import timedelta
 from decimal import Decimal
 
+from prometheus_client.parser import text_string_to_metric_families
+
 from handrail import App, Approval, Budget, Declined, Deny, Price, Run, Transient
 from handrail.testing import ScriptedModel
 from tests.support.flows import skip_time
@@ -12,6 +14,12 @@ CALL = Decimal("0.0012")
 
 def scripted(*replies):
     return ScriptedModel(*replies, usage=(100, 20), price=Price(Decimal(10), Decimal(10)))
+
+
+def samples_in(metrics):
+    """By name, then the labels' values in alphabetical order."""
+    families = text_string_to_metric_families(metrics)
+    return {(s.name, *sorted(s.labels.values())): s.value for family in families for s in family.samples}
 
 
 def known_app(db):

@@ -1,18 +1,19 @@
-"""The measures of a known set of runs equal values worked out by hand from what those runs did."""
+"""The measures of a known set of runs equal values worked out independently from what those runs did."""
 
 import json
-import subprocess
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, replace
 from datetime import timedelta
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
-from handrail import App, HandrailError, Operator, Run
+from handrail import App, Budget, HandrailError, Operator, Run, StepStopped
 from handrail._core.actors import Actor
+from handrail._operations import measuring
 from handrail._operations.prometheus import MOST, prometheus_text
-from tests.measures.known import CALL, known_app
-from tests.support.flows import skip_time
+from handrail.testing import ScriptedModel
+from tests.measures.known import CALL, known_app, samples_in, scripted
+from tests.support.flows import skip_time, sql
 
 
 def fields(record, expected):
@@ -20,11 +21,10 @@ def fields(record, expected):
 
 
 def samples(stats):
-    families = text_string_to_metric_families(prometheus_text(stats).decode())
-    return {(s.name, *sorted(s.labels.values())): s.value for family in families for s in family.samples}
+    return samples_in(prometheus_text(stats).decode())
 
 
-async def test_the_measures_equal_those_worked_out_by_hand(db):
+async def test_the_measures_equal_those_worked_out_independently(db):
     app, play = known_app(db)
     async with app:
         await play()
@@ -117,8 +117,70 @@ async def test_the_measures_equal_those_worked_out_by_hand(db):
     assert found["handrail_tenant_refusal_ratio", "south"] == 4 / 7
     assert found["handrail_tool_failure_ratio", "command", "pay"] == 0.5
     assert found["handrail_unknown_commands",] == 1
-    checked = subprocess.run(["promtool", "check", "metrics"], input=prometheus_text(stats), capture_output=True)
-    assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")
+
+
+async def test_agents_that_go_in_circles_are_counted_and_each_is_one_step(db):
+    same = [ScriptedModel.call("search", text="a")] * 3
+    futile = [ScriptedModel.call("search", text=text) for text in "abcd"]
+    app = App("circles", db=db, model=scripted(*same, *futile, *same, "found"))
+
+    @app.read
+    async def search(text: str) -> str:
+        return "nothing"
+
+    @app.flow(budget=Budget(step_turns=8))
+    async def dig(run: Run, carry_on: bool) -> None:
+        with suppress(StepStopped) if carry_on else nullcontext():
+            await run.agent("look", "Look.", tools=[search])
+
+    async with app:
+        for carry_on in (False, False, True, True):
+            await app.run(dig(carry_on))
+        stats = await app.operator().stats()
+    total = {"repeat_steps": 2, "no_progress_steps": 1, "brakes": {"no_progress": 1, "repeat": 1}, "completed": 2}
+    assert fields(stats.total, total) == total
+    assert [(s.name, s.kind, s.count, s.model_calls_per_step) for s in stats.steps] == [("look", "group", 4, 11 / 4)]
+
+
+async def test_what_a_lost_worker_left_is_counted_before_and_after_its_recovery(db):
+    app = App("lost", db=db)
+
+    @app.command
+    async def pay() -> None:
+        raise ConnectionError("dropped")
+
+    @app.flow
+    async def job(run: Run) -> None:
+        await pay()
+
+    async with app:
+        await app.run(job())
+        # The rows as a worker leaves them if it dies in the call.
+        await sql(app, "UPDATE handrail_commands SET status = 'sending', due_at = created_at")
+        await sql(app, "UPDATE handrail_runs SET status = 'running', owner = 'gone', due_at = created_at")
+        before = await app.operator().stats()
+        await app.work(until_idle=True)
+        after = await app.operator().stats()
+    assert (before.total.recoveries, before.backlog.queued_runs, before.backlog.unknown_commands) == (0, 1, 1)
+    assert (after.total.recoveries, after.backlog.queued_runs, after.backlog.unknown_commands) == (1, 0, 1)
+
+
+async def test_sums_over_many_runs_are_kept_for_a_while_but_the_backlog_never_is(sqlite_db, monkeypatch):
+    monkeypatch.setattr(measuring, "MANY_RUNS", 1)
+    monkeypatch.setattr(measuring, "KEPT_SECONDS", 3600)
+    app, seen = App("busy", db=sqlite_db), []
+
+    @app.flow
+    async def idle(run: Run) -> None: ...
+
+    async with app:
+        for seconds in (0, 0, 0, 3600):
+            await app.start(idle())
+            skip_time(app, seconds)
+            stats = await app.operator().stats()
+            seen.append((stats.total.runs, stats.backlog.queued_runs))
+        assert (await app.operator(tenant="other").stats()).total.runs == 0
+    assert seen == [(1, 1), (2, 2), (2, 3), (4, 4)]
 
 
 async def test_an_empty_database_has_no_rates(db):

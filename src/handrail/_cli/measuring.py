@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from datetime import timedelta
 from decimal import Decimal
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from handrail._cli import output
-from handrail._cli.loading import operate
+from handrail._cli.loading import look
 from handrail._cli.options import AppOption, DbOption, JsonOption, TenantOption
 from handrail._core.bounds import LONGEST
 from handrail._core.errors import Invalid
-
-if TYPE_CHECKING:
-    from handrail._operations.figures import Backlog, Measures, Stats
+from handrail._operations.figures import Backlog, Measures, Stats
+from handrail._operations.measuring import USUAL_WINDOW
+from handrail._operations.prometheus import WINDOW, prometheus_text
 
 verbs = typer.Typer()
 SHOWN = 20  # rows of each table; --json has all
@@ -23,24 +23,32 @@ _FLAGS = {None: "", "never": " (never fired: are the budgets too loose?)", "ofte
 
 @verbs.command()
 def stats(
-    days: Annotated[float, typer.Option("--days", help="Measure the runs that began in the last so many days.")] = 7,
+    days: Annotated[
+        float | None, typer.Option("--days", help="Runs that began in so many days. Default: 7, or 1 for Prometheus.")
+    ] = None,
     flow: Annotated[str | None, typer.Option("--flow", help="Only this flow.")] = None,
+    prometheus: Annotated[bool, typer.Option("--prometheus", help="Print Prometheus metrics.")] = False,
     tenant: TenantOption = None,
     app: AppOption = None,
     db: DbOption = None,
     json: JsonOption = False,
 ) -> None:
     """Outcomes, brakes, cost, approvals and backlog, by flow and tenant."""
-    if not 1e-5 <= days <= LONGEST.days:
+    if json and prometheus:
+        raise Invalid("Give --json or --prometheus, not both.")
+    if days is not None and not 1e-5 <= days <= LONGEST.days:
         raise Invalid(f"--days must be above 0 and at most {LONGEST.days}, such as 7 or 0.5, not {days:g}.")
-    found = operate(app, db, None, tenant, lambda operator: operator.stats(window=timedelta(days=days), flow=flow))
-    if json:
+    window = timedelta(days=days) if days else WINDOW if prometheus else USUAL_WINDOW
+    found = look(app, db, tenant, lambda operator: operator.stats(window=window, flow=flow))
+    if prometheus:
+        print(prometheus_text(found).decode(), end="")
+    elif json:
         output.as_json(found)
     else:
         _report(found)
 
 
-def _report(found: "Stats") -> None:
+def _report(found: Stats) -> None:
     output.say(f"Runs that began from {found.since:%Y-%m-%d %H:%M} to {found.until:%Y-%m-%d %H:%M} UTC", "bold")
     _pairs(_summary(found.total) if found.total.runs else [("Runs", "none; --days looks further back")])
     output.say("\nNow", "bold")
@@ -67,7 +75,7 @@ def _report(found: "Stats") -> None:
     )
 
 
-def _summary(of: "Measures") -> list[tuple[str, str]]:
+def _summary(of: Measures) -> list[tuple[str, str]]:
     reasons = "".join(f"; {reason} {count}" for reason, count in of.brakes.items())
     tokens = "-" if of.tokens_per_run is None else f"{of.tokens_per_run:,.0f}"
     return [
@@ -90,7 +98,7 @@ def _summary(of: "Measures") -> list[tuple[str, str]]:
     ]
 
 
-def _waiting(now: "Backlog") -> list[tuple[str, str]]:
+def _waiting(now: Backlog) -> list[tuple[str, str]]:
     return [
         ("Queue", f"{now.queued_runs:,} runs, {now.queued_commands:,} commands{_oldest(now.queue_age)}"),
         ("Workers", f"{now.workers}, {_percent(now.saturation)} busy" if now.workers else "none"),
@@ -101,7 +109,7 @@ def _waiting(now: "Backlog") -> list[tuple[str, str]]:
     ]
 
 
-def _row(of: "Measures") -> Sequence[object]:
+def _row(of: Measures) -> Sequence[object]:
     brakes = _percent(of.brake_rate) + (" !" if of.brake_flag else "")
     shares = (_percent(of.success_rate), brakes, _percent(of.person_rate), _turns(of), _percent(of.usual_path_rate))
     return (of.name, f"{of.runs:,}", *shares, _money(of.cost), _money(of.cost_per_completed_run))
@@ -120,7 +128,7 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         output.say(f"and {len(rows) - SHOWN:,} more; --json lists them all")
 
 
-def _turns(of: "Measures") -> str:
+def _turns(of: Measures) -> str:
     return "-" if of.turns_p50 is None else f"{of.turns_p50} / {of.turns_p95}"
 
 

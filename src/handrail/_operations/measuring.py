@@ -1,41 +1,79 @@
 """Measures of runs, the same for the CLI, the dashboard and Prometheus."""
 
+import asyncio
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from weakref import WeakKeyDictionary
 
 from handrail._core.bounds import check_seconds
 from handrail._core.instants import instant
 from handrail._core.names import check_name
 from handrail._operations import reckoning
 from handrail._operations.desk import LOOK, Desk
-from handrail._operations.figures import Backlog, Stats
+from handrail._operations.figures import Backlog, Day, Stats, StepMeasures, ToolHealth
 from handrail._operations.step_costs import step_measures, tool_health
 from handrail._store import backlog, tallies
+from handrail._store.database import Database
 from handrail._store.tallies import Window
 from handrail._store.transaction import Transaction
 
+USUAL_WINDOW = timedelta(days=7)
+MANY_RUNS = 10_000  # sums over more are kept for a while, so that open dashboards do not load the database
+KEPT_SECONDS = 30.0
+
+
+@dataclass
+class _Recent:
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # leaves the workers most of the database's threads
+    kept: dict[tuple[float, str | None, str | None], Stats] = field(default_factory=dict)
+
+
+_recent: WeakKeyDictionary[Database, _Recent] = WeakKeyDictionary()
+
 
 class Measuring(Desk):
-    async def stats(self, *, window: timedelta = timedelta(days=7), flow: str | None = None) -> Stats:
-        """Measures of the runs that began within `window` before now, and what is waiting at present."""
+    async def stats(self, *, window: timedelta = USUAL_WINDOW, flow: str | None = None) -> Stats:
+        """Measures of the runs that began within `window` before now, and what is waiting at present.
+
+        Over more than 10,000 runs the measures may be 30 seconds old, as `until` shows. The backlog never is.
+        """
         self._actor.require(*LOOK)
-        seconds = check_seconds(window, "The window")
+        seconds, tenant = check_seconds(window, "The window"), self._actor.tenant
         flow = None if flow is None else check_name(flow, "A flow's name")
-        return await self._db.read(lambda tx: _stats(tx, Window(tx.now - seconds, tx.now, self._actor.tenant, flow)))
+        now, waiting = await self._db.read(lambda tx: (tx.now, _backlog(tx, Window(0, tx.now, tenant, flow))))
+        recent, key = _recent.setdefault(self._db, _Recent()), (seconds, tenant, flow)
+        recent.kept = {k: kept for k, kept in recent.kept.items() if now - kept.until.timestamp() < KEPT_SECONDS}
+        if (found := recent.kept.get(key)) is None:
+            async with recent.turn:
+                found = recent.kept.get(key) or await self._measure(Window(now - seconds, now, tenant, flow), waiting)
+                if sum(one.runs for one in found.flows) > MANY_RUNS:
+                    recent.kept[key] = found
+        return replace(found, backlog=waiting)
+
+    async def _measure(self, window: Window, waiting: Backlog) -> Stats:
+        """In two halves at once, which take about as long as each other."""
+        found, (steps, tools, days) = await asyncio.gather(
+            self._db.read(reckoning.Tallies, window), self._db.read(_details, window, waiting)
+        )
+        return Stats(
+            since=instant(window.since),
+            until=instant(window.until),
+            total=reckoning.measures(None, found.total),
+            flows=reckoning.ranked(found.flows),
+            tenants=reckoning.ranked(found.tenants),
+            steps=steps,
+            tools=tools,
+            days=days,
+            backlog=waiting,
+        )
 
 
-def _stats(tx: Transaction, window: Window) -> Stats:
-    found, journal, waiting = reckoning.Tallies(tx, window), tallies.journal(tx, window), _backlog(tx, window)
-    return Stats(
-        since=instant(window.since),
-        until=instant(window.until),
-        total=reckoning.measures(None, found.total),
-        flows=reckoning.ranked(found.flows),
-        tenants=reckoning.ranked(found.tenants),
-        steps=tuple(step_measures(journal)),
-        tools=tuple(tool_health(tx, window, journal, waiting.open_breakers)),
-        days=tuple(reckoning.days(tx, window)),
-        backlog=waiting,
-    )
+def _details(
+    tx: Transaction, window: Window, waiting: Backlog
+) -> tuple[tuple[StepMeasures, ...], tuple[ToolHealth, ...], tuple[Day, ...]]:
+    journal = tallies.journal(tx, window)
+    tools = tool_health(tx, window, journal, waiting.open_breakers)
+    return tuple(step_measures(journal)), tuple(tools), tuple(reckoning.days(tx, window))
 
 
 def _backlog(tx: Transaction, scope: Window) -> Backlog:

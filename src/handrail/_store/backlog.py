@@ -45,9 +45,11 @@ def proposals(tx: Transaction, scope: Window) -> Pile:
 
 
 def unknowns(tx: Transaction, scope: Window) -> Pile:
+    """A `sending` whose lease has lapsed counts too, though no worker may be up to say so."""
     table = commands.table
     sent_at = table.c.send_by - table.c.timeout
-    return _pile(tx, scope, table, sent_at, table.c.status == CommandStatus.UNKNOWN.value)
+    lost = (table.c.status == CommandStatus.SENDING.value) & (table.c.due_at <= tx.now)
+    return _pile(tx, scope, table, sent_at, (table.c.status == CommandStatus.UNKNOWN.value) | lost)
 
 
 def workers(tx: Transaction) -> tuple[int, int, int]:

@@ -1,0 +1,73 @@
+"""Times the queries behind the console's pages on a large database: `python -m tests.measures.crowd DB [RUNS]`.
+
+The known runs are played for real, then their rows are copied over thirty days and twenty tenants.
+"""
+
+import asyncio
+import statistics
+import sys
+import time
+from datetime import timedelta
+
+from sqlalchemy import select
+
+from handrail._operations import measuring
+from handrail._store import commands
+from handrail._store.schema import runs, steps
+from handrail._store.transaction import Query
+from tests.measures.known import known_app
+
+_IDS = ("id", "run_id", "root_id", "key", "live_key", "inputs_digest")
+_SPAN = 29.5 * 86_400
+
+
+def multiply(tx, wanted):
+    copies = wanted // len(tx.all(select(runs.c.id)))
+    for table in (runs, steps, commands.table):
+        columns = [column.name for column in table.c if not (table is steps and column.name == "id")]
+        rows = [dict(zip(columns, row, strict=True)) for row in tx.all(select(*(table.c[name] for name in columns)))]
+        insert = Query(table.insert())
+        for copy in range(copies, 0, -1):
+            tx.run_many(insert, [_copied(row, copy, copies) for row in rows])
+
+
+def _copied(row, copy, copies):
+    new = row | {name: f"{copies - copy:06}{row[name]}" for name in _IDS if row.get(name)}
+    if "tenant" in row:
+        new |= {"tenant": f"{row['tenant']}{copy % 10}", "created_at": row["created_at"] - _SPAN * copy / copies}
+    return new
+
+
+async def timed(what, ask):
+    wall, cpu = [], []
+    for _ in range(5):
+        measuring._recent.clear()
+        began, used = time.perf_counter(), time.process_time()
+        found = await ask()
+        wall.append(time.perf_counter() - began)
+        cpu.append(time.process_time() - used)
+    count = len(found) if isinstance(found, list) else sum(flow.runs for flow in found.flows)
+    print(f"{what:<28}{count:>8,} in {statistics.median(wall):.3f} s ({statistics.median(cpu):.3f} s of own CPU)")
+
+
+async def main(db, wanted="100000"):
+    app, play = known_app(db)
+    async with app:
+        everyone, one = app.operator(), app.operator(tenant="north3")
+        if not await everyone.runs(limit=1):
+            await play()
+            await app._runtime.db.write_alone(multiply, int(wanted))
+            if "://" in db:  # as autovacuum soon would
+                await app._runtime.db.write_alone(lambda tx: tx.sql("ANALYZE") and None)
+        await timed("stats, 1 day", lambda: everyone.stats(window=timedelta(days=1)))
+        await timed("stats, 7 days", everyone.stats)
+        await timed("stats, 30 days", lambda: everyone.stats(window=timedelta(days=30)))
+        await timed("stats, 30 days, one tenant", lambda: one.stats(window=timedelta(days=30)))
+        await timed("status", everyone.status)
+        await timed("runs", everyone.runs)
+        await timed("runs of a tool", lambda: everyone.runs(tool="pay"))
+        await timed("runs of an unused model", lambda: everyone.runs(model="absent"))
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))
