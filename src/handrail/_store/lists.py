@@ -1,9 +1,10 @@
 """Lists of runs and commands for people, each on an index."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, exists, literal_column, select
+from sqlalchemy import ColumnElement, exists, literal_column, or_, select
 
 from handrail._core.lifecycle import CommandStatus
 from handrail._core.values import dump
@@ -44,11 +45,16 @@ def runs_query(wanted: RunFilter, limit: int) -> Any:
     if wanted.tool is not None:
         query = query.where(_has_step(steps.c.kind.in_(["read", "command"]) & (steps.c.name == wanted.tool)))
     if wanted.model is not None:
-        named = f'"model":{dump(wanted.model)}'
-        query = query.where(_has_step((steps.c.kind == "model") & steps.c.detail.contains(named, autoescape=True)))
+        query = query.where(_has_step((steps.c.kind == "model") & _asked(wanted.model)))
     if wanted.evidence is not None:
         query = query.where(runs.c.evidence.contains(dump(wanted.evidence), autoescape=True))
     return query.order_by(runs.c.created_at.desc(), runs.c.id.desc()).limit(limit)
+
+
+def _asked(model: str) -> ColumnElement[bool]:
+    """With or without its provider, as a switch names it."""
+    name = re.sub(r"[%_/]", r"/\g<0>", dump(model)[1:-1])
+    return or_(*(steps.c.detail.like(f'%"model":"{provider}{name}"%', escape="/") for provider in ("", "%:")))
 
 
 def _has_step(condition: ColumnElement[bool]) -> ColumnElement[bool]:
