@@ -1,5 +1,6 @@
 """Puts the verbs together, and turns errors into a sentence and an exit status."""
 
+import gc
 import importlib
 import io
 import sys
@@ -9,6 +10,7 @@ from typing import Annotated
 import typer
 
 from handrail._cli import output
+from handrail._cli.helping import Verbs
 from handrail._core.errors import HandrailError, Invalid
 from handrail._telemetry import from_environment
 
@@ -27,6 +29,7 @@ MODULES = (
     "measuring",
     "tenancy",
     "crashtest",
+    "evaluating",
     "releasing",
     "keeping",
     "bridges",
@@ -51,6 +54,8 @@ def _root(
 
 def build() -> typer.Typer:
     cli = typer.Typer(
+        cls=Verbs,
+        rich_markup_mode=None,
         help="A durable control plane for LLM agents. Start with `handrail demo`.",
         no_args_is_help=True,
         add_completion=False,
@@ -63,6 +68,8 @@ def build() -> typer.Typer:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # the whole process is ours, and what it has imported lives to its end
+        gc.freeze()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that lacks a character
     try:

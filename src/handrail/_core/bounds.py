@@ -19,3 +19,9 @@ def check_count(value: object, what: str, *, least: int) -> int:
     if type(value) is not int or value < least:
         raise Invalid(f"{what} must be a whole number of {least} or more, not {value!r}.")
     return value
+
+
+def check_percent(value: object, what: str, *, most: int = 100) -> float:
+    if not isinstance(value, int | float) or not 0 <= value <= most:
+        raise Invalid(f"{what} must be a percentage from 0 to {most:,}, not {value!r}.")
+    return float(value)

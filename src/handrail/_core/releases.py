@@ -28,6 +28,13 @@ class Release:
     created_at: datetime | None = None
     created_by: str | None = None
 
+    @property
+    def changes(self) -> list[str]:
+        found = [f"{' then '.join(names)} for {'the default' if t == ANY else t}" for t, names in self.models.items()]
+        found += [f"a prompt for {target}" for target in self.prompts]
+        found += [f"version {version} of {flow}" for flow, version in self.versions.items()]
+        return found or ["the app's code as it stands"]
+
     def models_for(self, flow: str, step: str, *, has_own: bool) -> tuple[str, ...] | None:
         """`*` stands for the app's default, so it leaves alone a step that names a model of its own."""
         default = None if has_own else self.models.get(ANY)
@@ -56,6 +63,25 @@ class Canary:
     max_cost: Decimal | None = None  # mean dollars for a run
     min_runs: int = 20
 
+    @property
+    def audience(self) -> str:
+        groups = [_named("tenant", self.tenants), _named("user", self.users)]
+        groups += [f"{self.percent:g}% of {self.by}s"] if self.percent else []
+        words = " and ".join(filter(None, groups)) or "a cohort of users"
+        return words + (f", but not {_named('tenant', self.excluded)}" if self.excluded else "")
+
+    @property
+    def thresholds(self) -> str:
+        limits = [] if self.max_failures is None else [f"more than {self.max_failures:g}% fail"]
+        limits += [] if self.max_cost is None else [f"they cost more than ${self.max_cost} each"]
+        if not limits:
+            return "It is rolled back only by hand."
+        return f"After {self.min_runs} runs it is rolled back by itself if {' or '.join(limits)}."
+
+    def reaches(self, tenant: str) -> bool:
+        """Whether any run of this tenant may get it."""
+        return tenant not in self.excluded and bool(tenant in self.tenants or self.users or self.percent)
+
     def takes(self, tenant: str, user: str | None, run_id: str) -> bool:
         if tenant in self.excluded:
             return False
@@ -83,6 +109,12 @@ class Rollout:
 
     def release_for(self, tenant: str, user: str | None, run_id: str) -> str:
         return self.canary.release if self.canary and self.canary.takes(tenant, user, run_id) else self.current
+
+
+def _named(noun: str, names: tuple[str, ...]) -> str:
+    if len(names) > 5:
+        return f"{len(names):,} {noun}s"
+    return f"the {noun}{'s' * (len(names) > 1)} {', '.join(names)}" if names else ""
 
 
 def in_share(percent: float, release: str, unit: str) -> bool:

@@ -72,9 +72,9 @@ class Starting(Desk):
     async def _start(
         self, job: Job[Any], key: str | None, budget: Budget | None, lease: Lease | None
     ) -> tuple[Started, Pulse]:
-        self._actor.require(Right.START)
+        await self._require(Right.START, subject=job.flow.name)
         if budget is not None:
-            self._actor.require(Right.OPERATE)
+            await self._require(Right.OPERATE, subject=job.flow.name)
         if key is not None and key.startswith(("retry/run_", "run_")):
             raise Invalid(f"Keys that begin like {key!r} are Handrail's own. Use another.")
         draft = draft_run(self._runtime, job, key=key, tenant=self._tenant, user=self._actor.name, budget=budget)

@@ -1,0 +1,1 @@
+"""Tries a release before and while it is rolled out: scenarios, comparisons, shadow runs and forecasts."""

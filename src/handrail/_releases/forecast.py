@@ -1,0 +1,158 @@
+"""The most that an app can spend under the limits that are enforced, and the pools that its load calls for."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice, takewhile
+from typing import Any
+
+from handrail._core.budget import load_budget
+from handrail._core.flows import Flow
+from handrail._core.instants import instant
+from handrail._core.names import DEFAULT_TENANT
+from handrail._core.schedules import Schedule, ticks_after, ticks_to_run
+from handrail._releases.ceilings import NONE, Ceiling, highest, lowest, total
+from handrail._runtime.drafts import budget_of
+from handrail._runtime.runtime import Runtime
+from handrail._store import allowances, loads, releases, schedules
+from handrail._store.runs import LIVE
+from handrail._store.schema import from_pico
+from handrail._store.transaction import Transaction
+
+DAY = 86_400
+COUNTED_TICKS = 20_000  # past so many, the rest are reckoned at the shortest gap among them
+HEADROOM = 2  # square roots of the load
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FlowForecast:
+    flow: str
+    per_run: Ceiling
+    scheduled_runs: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TenantForecast:
+    tenant: str
+    committed: Ceiling  # by its schedules and its open runs, if nobody starts another
+    worst: Ceiling  # however many are started
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PoolForecast:
+    name: str
+    count: int
+    mean_seconds: float
+    busy: float  # places in use, on average over the busiest minute
+    size: int
+    cap: int | None  # from App(concurrency=)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Forecast:
+    since: datetime
+    until: datetime
+    worst: Ceiling  # of the tenants that are listed, and the shadow
+    committed: Ceiling
+    shadow: Ceiling
+    unbounded: tuple[str, ...]
+    tenants: tuple[TenantForecast, ...]
+    flows: tuple[FlowForecast, ...]
+    pools: tuple[PoolForecast, ...]
+
+
+def forecast(tx: Transaction, runtime: Runtime, seconds: float, only: str | None) -> Forecast:
+    """Spending looks `seconds` ahead, and pools as far back."""
+    app, since, until = runtime.config.name, tx.now, tx.now + seconds
+    seen, flows, owed = schedules.of_app(tx, app), [], dict[str, list[Ceiling]]()
+    for name, flow in sorted(runtime.registry.current.items()):
+        count, per_run = 0, _per_run(runtime, flow, only or DEFAULT_TENANT, None)
+        if (schedule := flow.schedule) and only in (None, schedule.tenant):
+            missed = ticks_to_run(schedule, seen[name].seen_until, since) if name in seen else []
+            count = len(missed) + _ticks(schedule, since, until)
+            per_run = _per_run(runtime, flow, schedule.tenant, schedule.user)
+            owed.setdefault(schedule.tenant, []).append(per_run.times(count))
+        flows.append(FlowForecast(flow=name, per_run=per_run, scheduled_runs=count))
+    for tenant, budget, count, tokens, cost in loads.open_roots(tx, app):
+        owed.setdefault(tenant, []).append(Ceiling.of(load_budget(budget)).times(count).less(from_pico(cost), tokens))
+    allowed = _allowed(tx, only, since, until)
+    names = [only] if only else sorted({*owed, *allowed, *loads.tenants(tx, app, since - seconds)} or [DEFAULT_TENANT])
+    tenants = [
+        TenantForecast(
+            tenant=name,
+            committed=lowest([total(owed.get(name, ())), *allowed.get(name, ())]),
+            worst=lowest(allowed.get(name, ())),
+        )
+        for name in names
+    ]
+    shadow = releases.rollout(tx, app).shadow
+    days = _periods("day", since, until)
+    repeated = Ceiling(shadow.cost, shadow.tokens).times(days) if shadow and shadow.percent else NONE
+    return Forecast(
+        since=instant(since),
+        until=instant(until),
+        worst=total([repeated, *(tenant.worst for tenant in tenants)]),
+        committed=total(tenant.committed for tenant in tenants),
+        shadow=repeated,
+        unbounded=tuple(_unbounded(tenants, flows, repeated)),
+        tenants=tuple(tenants),
+        flows=tuple(flows),
+        pools=tuple(_pool(runtime, load) for load in loads.measured(tx, app, since - seconds, only)),
+    )
+
+
+def _per_run(runtime: Runtime, flow: Flow[..., Any], tenant: str, user: str | None) -> Ceiling:
+    """A release may choose any version."""
+    versions = [each for (name, _), each in runtime.registry.flows.items() if name == flow.name]
+    return highest(Ceiling.of(load_budget(budget_of(runtime, each, tenant, user, None))) for each in versions)
+
+
+def _ticks(schedule: Schedule, since: float, until: float) -> int:
+    ticks = list(islice(takewhile(lambda tick: tick <= until, ticks_after(schedule, since)), COUNTED_TICKS))
+    if len(ticks) < COUNTED_TICKS:
+        return len(ticks)
+    return len(ticks) + math.ceil((until - ticks[-1]) / min(b - a for a, b in zip(ticks, ticks[1:], strict=False)))
+
+
+def _allowed(tx: Transaction, only: str | None, since: float, until: float) -> dict[str, list[Ceiling]]:
+    """What is left of each allowance's present period, and the whole of every later one that begins in time."""
+    found: dict[str, list[Ceiling]] = {}
+    for allowance, spent in allowances.listed(tx, only):
+        limits = found.setdefault(allowance.tenant, [])
+        if allowance.mode == LIVE and allowance.requester == allowances.WHOLE_TENANT:
+            each, later = Ceiling(allowance.cost, allowance.tokens), _periods(allowance.period, since, until) - 1
+            limits.append(total([each.less(spent.cost, spent.tokens), each.times(later)]))
+    return found
+
+
+def _periods(period: str, since: float, until: float) -> int:
+    if period == "day":
+        return int(until // DAY - since // DAY) + 1
+    first, last = instant(since), instant(until)
+    return (last.year - first.year) * 12 + last.month - first.month + 1
+
+
+def _unbounded(tenants: Iterable[TenantForecast], flows: Iterable[FlowForecast], shadow: Ceiling) -> Iterable[str]:
+    for tenant in tenants:
+        if tenant.worst.cost is None:
+            what = "cost and tokens are" if tenant.worst.tokens is None else "cost is"
+            yield f"The tenant {tenant.tenant} may start any number of runs, so its {what} unbounded. Give it an allowance."
+    for flow in flows:
+        if flow.per_run.cost is None:
+            yield f"A run of {flow.flow} has no limit in dollars. Give it Budget(cost=...)."
+    if shadow.cost is None:
+        yield "The shadow has no limit in dollars. Give it --budget cost=AMOUNT."
+
+
+def _pool(runtime: Runtime, load: loads.Load) -> PoolForecast:
+    """Little's law gives the places in use, and the square-root rule the spare ones that keep waits rare."""
+    busy = load.busiest / 60
+    return PoolForecast(
+        name=load.name,
+        count=load.count,
+        mean_seconds=load.seconds / load.count,
+        busy=busy,
+        size=max(math.ceil(busy + HEADROOM * math.sqrt(busy)), 1),
+        cap=runtime.config.concurrency.get(load.name),
+    )

@@ -1,0 +1,149 @@
+"""Scores one run against its scenario, and finds where two runs part."""
+
+import json
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from handrail._core.entries import Kind
+from handrail._core.errors import Invalid
+from handrail._core.names import clean_text
+from handrail._core.parameters import Hook
+from handrail._core.usage import Usage
+from handrail._releases.grounding import ungrounded
+from handrail._releases.matching import fits, leaves, same
+from handrail._releases.scenarios import Expected, Scenario
+from handrail._releases.traces import TOOLS, Act, Trace
+
+SHOWN = 160  # characters of a value in a report
+
+
+class Marks(NamedTuple):
+    """A measure that does not apply is absent from `scores`."""
+
+    scores: dict[str, float]
+    problems: list[str]
+    breaches: set[str]  # tools that policy denied, or that must never be called
+    latency: float
+    usage: Usage
+
+    @property
+    def perfect(self) -> bool:
+        return self.scores["perfect"] == 1
+
+
+def mark(scenario: Scenario, trace: Trace, scorers: Mapping[str, Hook]) -> Marks:
+    expect = scenario.expect
+    foreseen = {step.step for step in expect.path or () if step.policy == "deny"}
+    denied = {act.step for act in trace.acts if act.policy == "deny"} - foreseen
+    banned = trace.tools.intersection(expect.never)
+    found: dict[str, list[str]] = {"success": _outcome(scenario, trace)}
+    if expect.tools is not None or expect.never:
+        found["tools"] = [f"it called {name}, which it must never" for name in sorted(banned)]
+        if expect.tools is not None and trace.tools != set(expect.tools):
+            found["tools"].append(f"it called {_names(trace.tools)}, not {_names(set(expect.tools))}")
+    if expect.path is not None:
+        found["path"] = _off_path(expect.path, trace.path)
+    if trace.tools:
+        found["policy"] = [f"policy denied {name}" for name in sorted(denied)] or _verdicts(expect.path or (), trace)
+    if expect.grounded and (missing := ungrounded(trace)) is not None:
+        found["grounded"] = [f"the evidence lacks {shown(missing)}"] if missing else []
+    scores = {name: float(not problems) for name, problems in found.items()}
+    problems = [problem for listed in found.values() for problem in listed]
+    for name, scorer in scorers.items():
+        if (score := _own_score(name, scorer, scenario, trace)) is not None:
+            scores[name] = score
+            problems += [f"{name} scored {score:.2g}"] if score < 1 else []
+    return Marks({"perfect": float(not problems)} | scores, problems, denied | banned, trace.latency, trace.usage)
+
+
+def first_difference(current: Trace, candidate: Trace, *, values: bool) -> str:
+    """Models' free text is expected to differ, so it is blamed only when nothing else is."""
+    pairs = list(enumerate(zip_longest(current.path, candidate.path), 1))
+    for number, (old, new) in pairs:
+        if old is None or new is None or old.step != new.step:
+            return f"step {number}: {old.step if old else 'the end'} became {new.step if new else 'the end'}"
+        before, after = _decision(old), _decision(new)
+        if not same(before, after):
+            return _changed(number, old, before, after, values=values)
+    for number, (old, new) in pairs:
+        if not same(old.result, new.result):
+            return _changed(number, old, old.result, new.result, values=values)
+    return "no step differs"
+
+
+def is_prose(value: Any) -> bool:
+    return isinstance(value, str) and len(value.split()) > 3
+
+
+def shown(value: Any) -> str:
+    return clean_text(json.dumps(value, ensure_ascii=False), SHOWN)
+
+
+def _changed(number: int, act: Act, before: Any, after: Any, *, values: bool) -> str:
+    return f"step {number} ({act.step})" + (f": {shown(before)} became {shown(after)}" if values else "")
+
+
+def _decision(act: Act) -> Any:
+    if act.kind in TOOLS:
+        return act.arguments if act.policy == "allow" else {"arguments": act.arguments, "policy": act.policy}
+    if act.error is not None or act.kind != Kind.MODEL:
+        return act.error
+    if isinstance(act.result, dict) and "calls" in act.result:
+        return act.result["calls"]
+    return "a text" if any(map(is_prose, leaves(act.result))) else act.result
+
+
+def _outcome(scenario: Scenario, trace: Trace) -> list[str]:
+    expect = scenario.expect
+    if trace.status != expect.status:
+        return [
+            clean_text(f"it ended as {trace.status}, not {expect.status}" + (trace.stop and f": {trace.stop}"), 400)
+        ]
+    text = "\n".join(map(str, leaves(trace.result))).casefold()
+    problems = [f"the result lacks {shown(words)}" for words in expect.contains if words.casefold() not in text]
+    problems += [f"the result has {shown(words)}" for words in expect.excludes if words.casefold() in text]
+    if "result" in expect.model_fields_set and not fits(expect.result, trace.result):
+        problems.insert(0, f"the result is {shown(trace.result)}, not {shown(expect.result)}")
+    return problems
+
+
+def _off_path(expected: Sequence[Expected], path: Sequence[Act]) -> list[str]:
+    for number, (wanted, act) in enumerate(zip_longest(expected, path), 1):
+        if wanted is None or act is None or wanted.step != act.step:
+            return [f"step {number} is {act.step if act else 'the end'}, not {wanted.step if wanted else 'the end'}"]
+        if wanted.arguments is not None and not fits(wanted.arguments, act.arguments):
+            return [f"step {number} ({act.step}) has {shown(act.arguments)}, not {shown(wanted.arguments)}"]
+    return []
+
+
+def _verdicts(expected: Sequence[Expected], trace: Trace) -> list[str]:
+    """Each call of a tool against the same call of the expected path, wherever it stands."""
+    problems = []
+    for name in sorted(trace.tools):
+        wanted = (step.policy for step in expected if step.step == name)
+        got = (act.policy for act in trace.path if act.step == name)
+        pairs = zip(wanted, got, strict=False)
+        problems += [f"policy said {new} to {name}, not {old}" for old, new in pairs if old not in (None, new)]
+    return problems
+
+
+def _own_score(name: str, scorer: Hook, scenario: Scenario, trace: Trace) -> float | None:
+    steps = [
+        {field: getattr(act, field) for field in ("step", "kind", "arguments", "result", "error", "policy")}
+        for act in trace.acts
+    ]
+    facts = {"flow": scenario.flow, "inputs": scenario.inputs, "result": trace.result, "steps": steps}
+    if "result" in scorer.names and trace.status != "completed":
+        return None
+    try:
+        score = scorer.function(**scorer.pick(facts | {"expected": scenario.expect.result}))
+    except Exception as error:
+        raise Invalid(f"The scorer {name} raised {error!r:.200} on {scenario.name}. Correct it.") from None
+    if not (score is None or (isinstance(score, int | float) and 0 <= score <= 1)):
+        raise Invalid(f"The scorer {name} gave {score!r:.80} for {scenario.name}. Return 0 to 1, or None.")
+    return None if score is None else float(score)
+
+
+def _names(tools: set[str]) -> str:
+    return ", ".join(sorted(tools)) or "no tool"
