@@ -40,6 +40,8 @@ class Memory:
         # Different commands often answer alike, as with "ok", and yet each one is progress.
         observation = (key if entry.kind != Kind.READ else None, entry.result or entry.details.get("message"))
         is_news = observation not in self._observed
+        if acted and is_news:  # that a read is unchanged after a new effect is worth knowing
+            self._observed = {old for old in self._observed if old[0] is not None}
         self._observed.add(observation)
         return is_news
 

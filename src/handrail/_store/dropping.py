@@ -19,7 +19,7 @@ from handrail._store.transaction import Query, Transaction
 WHY = "its branch was cancelled, as the goal was met"
 _BEGUN = Query(
     select(steps.c.step)
-    .where(steps.c.run_id == bindparam("run_id"), steps.c.part == Part.BEGUN.value)
+    .where(steps.c.run_id == bindparam("run_id"), steps.c.part != Part.OUTCOME.value)
     .where(func.substr(steps.c.step, 1, func.length(bindparam("fork", type_=steps.c.step.type))) == bindparam("fork"))
     .distinct()
 )
