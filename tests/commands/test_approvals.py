@@ -5,14 +5,8 @@ from decimal import Decimal
 import pytest
 
 from handrail import Deny, HandrailError
-from tests.support.flows import settled, skip_time
-from tests.support.refunds import HOUR, Refunds
-
-
-@pytest.fixture
-async def shop(db, tmp_path):
-    async with Refunds(db, tmp_path) as refunds:
-        yield refunds
+from tests.support.flows import settled, skip_time, sql
+from tests.support.refunds import HOUR
 
 
 async def test_a_proposal_records_what_the_approver_needs(shop):
@@ -163,6 +157,26 @@ async def test_a_change_during_the_precondition_still_stops_the_command(shop, me
     status = (await settled(shop.app, info)).status
     assert (changed, shop.paid) == ([meanwhile], [])
     assert status == {"switch": "held", "cancel": "cancelled"}.get(meanwhile, "failed")
+
+
+async def test_arguments_that_were_altered_after_the_approval_are_not_sent(shop):
+    info = await shop.approved()
+    await sql(shop.app, "UPDATE handrail_commands SET arguments = replace(arguments, '250', '9999')")
+    assert "no longer have the digest" in (await settled(shop.app, info)).stop.message
+    assert shop.paid == []
+
+
+async def test_a_worker_that_slept_after_the_precondition_checks_it_again(shop):
+    info = await shop.approved()
+
+    @shop.refund.precondition
+    async def unchanged_until_just_after() -> bool:
+        unchanged, shop.version = shop.version == 1, 2
+        if unchanged:
+            skip_time(shop.app, HOUR)
+        return unchanged
+
+    assert ((await settled(shop.app, info)).stop.reason, shop.paid) == ("stale", [])
 
 
 async def test_cancelling_withdraws_the_proposal_and_hands_its_key_to_the_next_caller(shop):

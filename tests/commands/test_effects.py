@@ -115,6 +115,20 @@ async def test_an_idempotent_command_is_resent_under_its_key_and_a_later_refusal
         assert ((await settled(shop.app, info)).status, shop.paid) == ("completed", [("p1", 50)])
 
 
+async def test_a_cancelled_runs_idempotent_command_is_resent_only_once_a_retry_waits_for_it(db, tmp_path):
+    async with Refunds(db, tmp_path, honour_keys=True, reconciler=False, idempotent=True) as shop:
+        shop.before_paying = raising(TimeoutError())
+        info = await shop.request(50)
+        await shop.dana.cancel(info.id)
+        shop.before_paying = shop.after_paying
+        skip_time(shop.app, 10)
+        (command,) = (await settled(shop.app, info)).unsettled
+        assert (command.status, command.attempt, shop.paid) == ("unknown", 1, [])
+        assert "it cannot be sent again: its run has stopped" in (await shop.dana.status())[0].message
+        retried = await settled(shop.app, await shop.dana.retry(info.id))
+        assert (retried.status, shop.paid) == ("completed", [("p1", 50)])
+
+
 async def test_a_late_success_from_a_timed_out_thread_contradicts_not_done(db):
     app, release = App("t", db=db), threading.Event()
 

@@ -8,13 +8,7 @@ import pytest
 from handrail import Allow, App, Approval, Deny, HandrailError, Run
 from handrail.testing import ScriptedModel
 from tests.support.flows import eventually, everything_stored, settled, skip_time, sql
-from tests.support.refunds import HOUR, Refunds
-
-
-@pytest.fixture
-async def shop(db, tmp_path):
-    async with Refunds(db, tmp_path) as refunds:
-        yield refunds
+from tests.support.refunds import HOUR
 
 
 def on_commands(opinion):

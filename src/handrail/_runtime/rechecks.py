@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from typing import TYPE_CHECKING, Any
 
+from handrail._core.digests import digest
 from handrail._core.errors import Declined, Denied, Invalid
 from handrail._core.failures import FailureKind, backoff
 from handrail._core.lifecycle import Withdrawal
@@ -32,6 +33,8 @@ async def objection(sender: Sender) -> Objection | None:
     if (tool.foreign.fingerprint if tool.foreign else None) != command.fingerprint:
         return Withdrawal.STALE, f"the schema of {tool.name} has changed since it was proposed"
     try:
+        if digest(tool.parameters.parse(command.arguments).values) != command.digest:
+            return Withdrawal.STALE, "its arguments no longer have the digest with which they were proposed"
         if found := _policy_objection(sender, sender.values()):
             return found
     except Invalid as error:

@@ -41,6 +41,7 @@ async def reconcile(sender: Sender) -> CommandRow:
         after = await sender.send()
         if after.attempt != command.attempt or after.status != CommandStatus.UNKNOWN:
             return after
+        may_resend = after.due_at is not None  # a switch or a breaker passes; an objection leaves it to a person
     settles_at = command.settles_at or 0.0
     if absent and began_at > settles_at:
         reason = "the provider has no record of it, and is past the time in which it would show"

@@ -59,7 +59,8 @@ class Sender:
             runtime.config.caps(tool.dependencies),
             tool.settles_within,
             runtime.lease.seconds,
-            checked=switch is None,
+            # Time enough for a lookup and the precondition; a worker that took longer was frozen.
+            good_until=0.0 if switch else self.view.pulse.now + 2 * command.timeout + runtime.lease.seconds,
         )
         if tool.local:
             return await runtime.db.write_alone(sending.send_local, command.id, clearance, self._handle_local)

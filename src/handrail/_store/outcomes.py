@@ -18,8 +18,6 @@ def succeeded(
     tx: Transaction, /, command_id: str, attempt: int, success: Success, actor: Actor = SYSTEM, **details: object
 ) -> CommandRow:
     """Record a success, whoever brings it and however late."""
-    if (found := commands.get(tx, command_id)) is not None:
-        tx.lock(f"key {found.key}")
     command, _ = commands.lock(tx, command_id)
     if command.status == CommandStatus.SUCCEEDED:
         return command
@@ -35,6 +33,7 @@ def succeeded(
 
 def _reclaim_key(tx: Transaction, command: CommandRow) -> str | None:
     """The key was freed in error. Take it back, unless its new holder may have left already."""
+    tx.lock(f"key {command.key}")  # out of the usual order, which spares every ordinary success this lock
     if (found := commands.holder(tx, command.key)) is not None:
         newer, _ = commands.lock(tx, found.id)
         if newer.status in UNSENT:

@@ -47,6 +47,8 @@ def propose(
         command = open_command(tx, draft, verdict, requester)
     elif draft.digest in (command.digest, command.asked_digest):
         begun = begun._replace(usage=NOTHING)
+        if command.status == CommandStatus.UNKNOWN and command.due_at is None:  # it may be sent again for this run
+            command = commands.update(tx, command, due_at=tx.now)
         commands.note(tx, command._replace(run_id=run.id), requester, "command.joined", first_run=command.run_id)
     else:
         commands.note(tx, command._replace(run_id=run.id), requester, "command.conflict", digest=draft.digest)

@@ -10,7 +10,7 @@ from handrail._core.instants import earliest
 from handrail._core.lifecycle import UNSENT, CommandStatus, Withdrawal
 from handrail._core.names import clean_text
 from handrail._core.switches import blocking
-from handrail._store import commands, controls, outcomes, proposals, slots, users
+from handrail._store import commands, controls, outcomes, proposals, runs, slots, users
 from handrail._store.commands import CommandRow
 from handrail._store.commands import table as command_table
 from handrail._store.controls import Pulse
@@ -50,7 +50,7 @@ class Clearance(NamedTuple):
     caps: Mapping[str, int]
     settles_within: float
     lease: float
-    checked: bool  # False: a switch was off, so nothing else was looked at
+    good_until: float  # after this, all is checked again. 0: a switch was off, so nothing else was looked at
 
 
 def view(tx: Transaction, command_id: str) -> View:
@@ -92,11 +92,13 @@ def begin(tx: Transaction, command_id: str, clearance: Clearance) -> tuple[Comma
         tx.made_due = True
         return commands.update(tx, command, due_at=tx.now), False
     if objection := _run_objection(tx, command, run) or clearance.objection:
-        return command if resend else commands.withdraw(tx, command, *objection), False
+        if resend:  # it may have acted, so it stays unknown
+            return commands.update(tx, command, due_at=None, reason=f"it cannot be sent again: {objection[1]}"), False
+        return commands.withdraw(tx, command, *objection), False
     switches = controls.current(tx).switches
     if switch := blocking(switches, clearance.targets, tenant=command.tenant, flow=command.flow):
         return command if resend else _defer(tx, command, None, switch.message), False
-    if not clearance.checked:
+    if clearance.good_until < tx.now:
         tx.made_due = True
         return commands.update(tx, command, due_at=tx.now), False
     if full := slots.take(tx, command.app, clearance.caps, owner=command.id, run_id=None):
@@ -120,13 +122,19 @@ def begin(tx: Transaction, command_id: str, clearance: Clearance) -> tuple[Comma
 
 
 def _run_objection(tx: Transaction, command: CommandRow, run: RunRow | None) -> tuple[Withdrawal, str] | None:
-    if run is None or not run.is_open or run.stop is not None:
+    if command.status == CommandStatus.UNKNOWN and not _goes_on(run):  # a retry may be waiting in its place
+        run = next(filter(_goes_on, (runs.lock(tx, each) for each in sorted(commands.caller_ids(tx, command.id)))), run)
+    if run is None or not _goes_on(run):
         return Withdrawal.RUN_ENDED, "its run has stopped"
     if run.deadline_at is not None and run.deadline_at <= tx.now:
         return Withdrawal.RUN_ENDED, "its run is past its deadline"
     if command.expires_at is not None and command.expires_at <= tx.now:
         return Withdrawal.EXPIRED, "its approval has expired"
     return None
+
+
+def _goes_on(run: RunRow | None) -> bool:
+    return run is not None and run.is_open and run.stop is None
 
 
 def send_local(
