@@ -57,6 +57,7 @@ def only_failure(report):
     return failure
 
 
+@pytest.mark.slow
 async def test_a_sound_flow_passes_every_kind_of_fault_and_nothing_real_is_called(app):
     refund, job = refunding(app, once=["payment"], approval=Approval(role="finance"), role="clerk")
     refund.reconcile(lambda call: never())
@@ -80,6 +81,7 @@ async def test_a_sound_flow_passes_every_kind_of_fault_and_nothing_real_is_calle
     } <= set(report.schedules)
 
 
+@pytest.mark.slow
 async def test_every_kind_of_step_needs_no_set_up_and_recorded_variation_is_no_difference(app):
     @app.read
     def price() -> float:
@@ -106,6 +108,7 @@ async def test_every_kind_of_step_needs_no_set_up_and_recorded_variation_is_no_d
     assert report.commands == ("book",)
 
 
+@pytest.mark.slow
 async def test_a_flow_may_take_another_course_when_told_that_nothing_was_done(app):
     @app.command
     async def page(text: str) -> None:
@@ -205,6 +208,7 @@ async def test_an_effect_in_a_read_is_caught_and_its_schedule_replays(app, pay):
     assert await crashtest(app, job(), allow=["look"], schedule=failure.schedule)
 
 
+@pytest.mark.slow
 async def test_a_read_may_query_and_cache(app, tmp_path):
     with closing(sqlite3.connect(tmp_path / "books.db")) as books:
         books.executescript("PRAGMA journal_mode=WAL; CREATE TABLE rows (n); INSERT INTO rows VALUES (7);")
@@ -226,6 +230,7 @@ async def test_a_read_may_query_and_cache(app, tmp_path):
     assert "Unless that is a cache" in str(report)
 
 
+@pytest.mark.slow
 async def test_a_probe_sees_an_effect_that_leaves_no_trace_here(app, server):
     url = server.url
 
@@ -244,6 +249,7 @@ async def test_a_probe_sees_an_effect_that_leaves_no_trace_here(app, server):
 
 
 @pytest.mark.parametrize("clock", [lambda: datetime.now(), lambda: date.today(), lambda: datetime.now().year])
+@pytest.mark.slow
 async def test_an_argument_from_the_wall_clock_is_caught_however_coarse(app, clock):
     @app.command
     async def stamp(when: str) -> None:
@@ -256,7 +262,7 @@ async def test_an_argument_from_the_wall_clock_is_caught_however_coarse(app, clo
     year = date.today().year
     failure = only_failure(await crashtest(app, job()))
     assert failure.kind == "different_result"
-    assert f'Recorded: command stamp {{"when":"{year}' in failure.message
+    assert f'stamp {{"when":"{year}' in failure.message
     assert date.today().year == year
 
 
@@ -270,7 +276,7 @@ async def test_a_random_result_is_a_different_result(app):
 
 async def test_idempotent_is_caught_against_a_provider_that_ignores_keys(app):
     _, job = refunding(app, idempotent=True)
-    failure = only_failure(await crashtest(app, job, ignore_keys=["refund"]))
+    failure = only_failure(await crashtest(app, job, ignore_keys=["refund"], limit=8))
     assert (failure.kind, failure.subject) == ("duplicate_effect", "refund")
     assert [event.partition(":")[0] for event in failure.events if "is sent" in event] == [
         "refund is sent",
@@ -290,7 +296,7 @@ async def test_idempotent_is_caught_when_the_handler_cannot_pass_the_key_on(app)
     async def job(run: Run) -> None:
         await refund("p1")
 
-    assert "takes no Call" in only_failure(await crashtest(app, job())).remedy
+    assert "takes no Call" in only_failure(await crashtest(app, job(), limit=8)).remedy
 
 
 @pytest.mark.parametrize("honour_keys", [True, False])
@@ -311,6 +317,7 @@ async def test_a_real_handler_is_tested_against_its_real_provider(app, tmp_path,
     assert (report.passed, len(provider.payments())) == ((True, 2) if honour_keys else (False, 3))
 
 
+@pytest.mark.slow
 async def test_a_script_is_played_once_and_a_tight_budget_is_a_note(app):
     model = ScriptedModel("one", "two")
 
@@ -330,9 +337,12 @@ async def test_a_flow_that_fails_without_faults_does_not_pass_until_it_is_given_
         return int(await run.ask("count", "How many?")) + int(await run.input("more", "How many more?"))
 
     assert only_failure(await crashtest(app, job())).kind == "incomplete"
-    assert await crashtest(app, job(), given={"count": "3", "more": "4"}, limit=5)
+    report = await crashtest(app, job(), given={"count": "3", "more": "4", "cuont": "5"}, limit=5)
+    assert report.passed
+    assert report.notes == ("A result is given for 'cuont', but the run took no step of that name.",)
 
 
+@pytest.mark.slow
 async def test_a_long_loop_is_thinned_and_the_report_says_so(app):
     @app.flow
     async def job(run: Run) -> None:

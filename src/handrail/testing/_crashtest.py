@@ -111,6 +111,8 @@ def _report(usual: Trial, played: list[Schedule], left_out: int, failures: list[
         if isinstance(tool, Command) and tool.idempotent and not checked:
             note = f"{name} is trusted to be idempotent. To see the harm if not, use ignore_keys= or --ignore-keys."
             setup.notes[note] = None
+    for name in sorted(setup.given.keys() - usual.steps):
+        setup.notes[f"A result is given for {name!r}, but the run took no step of that name."] = None
     return CrashReport(
         flow=usual.root.flow,
         passed=not failures,

@@ -56,9 +56,10 @@ def parsed(text: str) -> Schedule:
 
 def first_round(points: Sequence[Point]) -> list[Schedule]:
     """Every single fault for a run that passes these points. Those that expose an effect outside a command come
-    first, as the test stops there."""
+    first, as the test stops there; then those around effects, whose reports are the easiest to read."""
     faults = [Fault(action, point) for point in points for action in _actions(point.place)]
-    faults.sort(key=lambda fault: not str(fault).startswith(("crash:after-read-", "crash:after-step-")))
+    exposing = ("crash:after-read-", "crash:after-step-")
+    faults.sort(key=lambda fault: (not str(fault).startswith(exposing), ":after-effect-" not in str(fault)))
     return [(fault,) for fault in (*faults, Fault("race"), Fault("repeat"))]
 
 

@@ -29,14 +29,14 @@ from handrail._runtime.runtime import Runtime
 from handrail._store import commands, lists
 from handrail._store.commands import CommandRow
 from handrail._store.runs import RunRow
-from handrail._store.transaction import Transaction
+from handrail._store.transaction import Query, Transaction
 from handrail.testing._scratch import ScratchDatabase
 from handrail.testing._stand_ins import Effect, StandIns
 from handrail.testing._worker import Observer, Stage, Worker
 
 R = TypeVar("R")
 MAX_ROUNDS = 10_000
-MAX_RUNS = 100_000
+_RUNS = Query(lists.runs_query(lists.RunFilter(), 100_000))
 
 
 class Rows(NamedTuple):
@@ -45,7 +45,7 @@ class Rows(NamedTuple):
     runs: list[RunRow]
     commands: list[CommandRow]
 
-    def due(self, now: float) -> "Rows":
+    def due(self, now: float) -> Rows:
         return Rows(
             [run for run in self.runs if run.due_at is not None and run.due_at <= now],
             [command for command in self.commands if command.due_at is not None and command.due_at <= now],
@@ -60,7 +60,7 @@ class Rows(NamedTuple):
 
 
 def read_rows(tx: Transaction) -> Rows:
-    runs = lists.find_runs(tx, lists.RunFilter(), MAX_RUNS)[::-1]
+    runs = [RunRow._make(row) for row in reversed(tx.all(_RUNS))]
     asked = {command.id: command for run in runs if run.commands for command in commands.of_run(tx, run.id)}
     return Rows(runs, sorted(asked.values(), key=lambda command: command.created_at))
 

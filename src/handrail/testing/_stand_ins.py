@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from handrail._core.call import Call
+from handrail._core.errors import Invalid
 from handrail._core.parameters import Hook
 from handrail._core.tools import Command, Tool
 from handrail._tools import Executor, run_function
@@ -40,7 +41,7 @@ class StandIns(Executor):
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.effects: list[Effect] = []
-        self.trouble: Exception | None = None  # why a result could not be made up
+        self.trouble: Exception | None = None  # the test's own mistake, which must not pass for a provider's failure
         self._given, self._real, self._ignore_keys, self._clock = given or {}, real, ignore_keys, clock
 
     def find(self, key: str) -> Effect | None:
@@ -81,15 +82,15 @@ class StandIns(Executor):
         return result
 
     def _result(self, tool: Tool[..., Any], values: Mapping[str, Any]) -> Any:
-        if tool.name not in self._given:
-            try:
-                return made_up(tool.returns, f"the result of {tool.name}", like=values)
-            except ValueError as error:
-                self.trouble = error
-                raise
-        result = self._given[tool.name]
+        what, result = f"The result given for {tool.name}", self._given.get(tool.name)
         if isinstance(result, Exception):
             raise result
-        if callable(result):
-            return result(**Hook.of(result, tool.parameters.names, f"given= for {tool.name}").pick(values))
-        return result
+        try:
+            if tool.name not in self._given:
+                return made_up(tool.returns, f"the result of {tool.name}", like=values)
+            if callable(result):
+                result = result(**Hook.of(result, tool.parameters.names, what).pick(values))
+            return tool.returns.freeze(result, what)[1]
+        except Invalid as error:
+            self.trouble = error
+            raise

@@ -111,9 +111,13 @@ def _differences(trial: Trial, usual: Trial) -> Iterator[Finding]:
         trial.setup.notes[note] = None
     elif (root.status, _same(root.result)) != (usual.root.status, _same(usual.root.result)):
         yield "different_result", flow, f"{flow} {_outcome(root)}; without faults it {_outcome(usual.root)}", _RECORD_IT
-    elif changed := (_effects(trial) - _effects(usual)) + (_effects(usual) - _effects(trial)):
-        name = next(iter(changed))[0]
-        yield "different_result", name, f"{name} was not sent as it is in the run without faults.", _RECORD_IT
+    elif (sent := _effects(trial)) != (expected := _effects(usual)):
+        message = f"{flow} sent {_first(sent - expected)}; without faults it sent {_first(expected - sent)}."
+        yield "different_result", flow, message, _RECORD_IT
+
+
+def _first(effects: Counter[tuple[str, str]]) -> str:
+    return next((f"{name} {clean_text(arguments, 300)}" for name, arguments in effects), "nothing more")
 
 
 def _newly_braked(trial: Trial, usual: Trial) -> str | None:

@@ -51,6 +51,7 @@ class Witness(Observer):
         self.flows: dict[str, Footprint] = defaultdict(Footprint)
         self.repeated: dict[tuple[str, str], list[str]] = {}  # what a read or a step did when it was called again
         self.unsent: Counter[str] = Counter()  # commands whose failure the flow was told of
+        self.steps: set[str] = set()  # the names of those that came to an outcome
         self.looked = False  # whether any read or step was really called
         self._doubted = doubted
         self._charged: set[object] = set()
@@ -62,6 +63,7 @@ class Witness(Observer):
     async def take(self, step: Callable[[], Awaitable[Entry]]) -> Entry:
         with _strays.tracing(None):
             entry = await step()
+        self.steps.add(entry.name)
         if entry.kind == Kind.COMMAND and entry.error in _NOT_SENT:
             self.unsent[entry.name] = 1
         return entry
