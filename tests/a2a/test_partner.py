@@ -12,12 +12,15 @@ from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from starlette.applications import Starlette
+from starlette.responses import Response
 
 from handrail import App, Approval, Run
 from handrail.a2a import Partner
 from tests.support.flows import eventually
 from tests.support.hosting import hosted
 from tests.support.services import free_port
+
+pytestmark = pytest.mark.slow
 
 
 class Agent(AgentExecutor):
@@ -110,6 +113,32 @@ async def test_a_long_task_parks_the_run_and_another_worker_collects_it(sqlite_d
         async with define(sqlite_db, url)[0] as other:
             assert (await rested(other, info.id)).result == "did long"
     assert len(agent.messages) == 1
+
+
+async def test_a_partner_that_is_away_for_many_checks_is_waited_for(sqlite_db, agent):
+    away, missed = False, []
+
+    def flaky(url):
+        inner = agent.asgi(url)
+
+        async def asgi(scope, receive, send):
+            if away and scope["type"] == "http":
+                missed.append(scope["path"])
+                return await Response(status_code=503)(scope, receive, send)
+            return await inner(scope, receive, send)
+
+        return asgi
+
+    async with hosted(flaky) as url:
+        app, ask = define(sqlite_db, url, deadline=timedelta(hours=10))
+        async with app:
+            info, away = await app.run(ask("long")), True
+            while len(missed) < 24:  # twice what the budget's retries would cover
+                app._runtime.db.skip_time(1200)
+                assert (await app.operator().work_on(info.id)).stop is None
+            away = False
+            agent.release.set()
+            assert (await rested(app, info.id, leap=600)).result == "did long"
 
 
 async def test_at_the_deadline_the_partners_task_is_cancelled(sqlite_db, agent):

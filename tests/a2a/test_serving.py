@@ -81,6 +81,7 @@ async def test_a_task_waits_for_approval_and_a_message_sent_twice_is_one_task(ap
             await client.cancel_task(types.CancelTaskRequest(id=task.id))
 
 
+@pytest.mark.slow
 async def test_a_flows_question_is_answered_by_a_further_message(app, url):
     async with connected(url, await token_for(app, "bot", "starter")) as client:
         task = await send(client, {"total": 12}, "divide")
@@ -95,6 +96,7 @@ async def test_a_flows_question_is_answered_by_a_further_message(app, url):
         assert "ZeroDivisionError" in get_message_text(failed.status.message)
 
 
+@pytest.mark.slow
 async def test_only_the_card_is_public_and_a_task_is_its_senders_alone(app, url):
     async with httpx.AsyncClient() as http:
         card = (await http.get(f"{url}/.well-known/agent-card.json")).json()
@@ -123,6 +125,7 @@ async def test_only_the_card_is_public_and_a_task_is_its_senders_alone(app, url)
     assert cancelled.status.state == TaskState.TASK_STATE_CANCELED
 
 
+@pytest.mark.slow
 async def test_one_app_delegates_to_another_and_large_numbers_stay_exact(app, url, tmp_path):
     caller = App("caller", db=tmp_path / "caller.db")
     desk = Partner(caller, "desk", url=url, token=await token_for(app, "bot", "starter"))

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import base64
-import functools
 import importlib.util
 import re
-import ssl
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -15,6 +13,7 @@ from urllib.parse import urlsplit
 
 from handrail._core.errors import HandrailError, Invalid, MissingExtra
 from handrail._tools import run_function
+from handrail._tools.trust import ssl_context
 from handrail._workers.notices_content import Notice
 
 if TYPE_CHECKING:
@@ -117,16 +116,9 @@ def _notify(url: str, notice: Notice) -> None:
         raise Undelivered("the service refused it, or could not be reached")
 
 
-@functools.cache
-def _trust() -> ssl.SSLContext:
-    _require("httpx", "standardwebhooks")
-    import httpx
-
-    return httpx.create_ssl_context()
-
-
 async def _post(url: str, notice: Notice) -> None:
-    trust = await run_function(_trust)  # loading certificates would stall the event loop
+    _require("httpx", "standardwebhooks")
+    trust = await ssl_context()
     import httpx
     from standardwebhooks import Webhook
 

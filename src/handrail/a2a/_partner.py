@@ -53,7 +53,8 @@ class Partner:
         wire = Wire(name, url, token and token.strip(), min(CARD_SECONDS, limit / 2))
         options.setdefault("name", f"{name}_send")
         self.send: Command[..., Task] = Command(wire.send, self._described(wire.send), **options)
-        self.check: Read[..., Task] = Read(wire.check, self._described(wire.check), name=f"{name}_check", retry=1)
+        # The next check is the retry. Real ones would use up the run's budget while the partner is away.
+        self.check: Read[..., Task] = Read(wire.check, self._described(wire.check), name=f"{name}_check", retry=0)
         self._cancel: Command[..., Task] = Command(
             wire.cancel, self._described(wire.cancel), name=f"{name}_cancel", idempotent=True
         )

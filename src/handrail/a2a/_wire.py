@@ -11,6 +11,7 @@ from handrail._bridges.foreign import in_words
 from handrail._core.call import Call
 from handrail._core.errors import Declined, Denied, Transient
 from handrail._core.names import clean_text
+from handrail._tools.trust import ssl_context
 
 if TYPE_CHECKING:
     from a2a import types
@@ -101,7 +102,8 @@ class Wire:
         from a2a.client import A2ACardResolver, A2AClientError, ClientConfig, ClientFactory
 
         headers = {"A2A-Version": "1.0"} | ({"Authorization": f"Bearer {self.token}"} if self.token else {})
-        async with httpx.AsyncClient(headers=headers, timeout=None) as http:  # the tool has a time limit
+        trust = await ssl_context()
+        async with httpx.AsyncClient(headers=headers, verify=trust, timeout=None) as http:  # the tool has a time limit
             try:
                 card = await A2ACardResolver(http, self.url).get_agent_card(http_kwargs={"timeout": self.card_seconds})
                 self._keep_own_origin(card)
