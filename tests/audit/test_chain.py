@@ -64,6 +64,7 @@ async def test_a_change_to_any_column_names_its_row(sealed):
     assert (await sealed.operator().audit())[1].details == {"unreadable": "not JSON"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tampering", "fault", "place"),
     [
@@ -103,6 +104,7 @@ async def test_only_a_kept_head_shows_a_chain_that_was_cut_or_sealed_anew(sealed
         await verdict(sealed, head[:-1])
 
 
+@pytest.mark.slow
 async def test_many_sealers_and_writers_make_one_chain_a_tenant(db):
     async def busy(app):
         for turn in range(8):

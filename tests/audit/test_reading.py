@@ -123,6 +123,7 @@ def test_formulas_and_escapes_stay_text(sqlite_db):
     assert "[bold]x" in shown and "lee (asserted)" in shown and not {"\x1b", "\x9b"} & set(shown + exported)
 
 
+@pytest.mark.slow
 def test_an_export_has_every_entry_and_the_screen_the_latest(sqlite_db):
     fill(sqlite_db, [])
     assert invoke("audit", "--json", "--db", sqlite_db).json == []

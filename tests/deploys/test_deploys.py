@@ -115,6 +115,7 @@ async def test_a_harmless_edit_fits_and_the_run_goes_on(sqlite_db, edits):
     assert (new.calls.count("refund"), {"price", "reserve"} & set(new.calls)) == (1, set())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edits", DIVERGENT.values(), ids=DIVERGENT)
 async def test_a_divergence_is_foretold_then_held_with_both_sides_and_released_by_a_rollback(sqlite_db, edits):
     info, new, rolled_back = await waiting_run(sqlite_db), deploy(sqlite_db, edits), deploy(sqlite_db)
@@ -176,6 +177,31 @@ async def test_what_cannot_be_replayed_is_not_called_fitting(sqlite_db, edits, o
         checkup = await checked(new)
     assert (checkup.ok, checkup.fit, checkup.findings[0].outlook) == (ok, 0, outlook)
     assert words in checkup.findings[0].message
+
+
+async def test_a_new_read_before_a_recorded_step_is_done_and_the_run_goes_on(sqlite_db):
+    info = await waiting_run(sqlite_db)
+    new = deploy(sqlite_db, [("    await reserve", "    await stock()\n    await reserve")])
+    async with new.app:
+        assert (await approve(new, info)).result == 250
+    assert sorted(call for call in new.calls if call != "rule") == ["refund", "stock"]
+
+
+async def test_a_held_runs_command_can_be_approved_and_leaves_with_the_arguments_that_were_seen(sqlite_db):
+    info, new = await waiting_run(sqlite_db), deploy(sqlite_db, DIVERGENT["other arguments"])
+    async with new.app as app:
+        held = await approve(new, info)
+        command = await app.operator().command(info.unsettled[0].id)
+    assert (held.status, command.status, command.result) == ("held", "succeeded", 250)
+    assert 'step 4 (refund). Recorded: command refund {"amount":250}' in held.wait["message"]
+
+
+async def test_a_worker_leaves_a_version_that_it_lacks_to_one_that_has_it(sqlite_db):
+    old, new = deploy(sqlite_db), deploy(sqlite_db, [("@app.flow", "@app.flow(version='2')")])
+    async with old.app, new.app:
+        info = await old.app.start(old.job("lamp"))
+        assert (await settled(new.app, info)).status == "created"
+        assert (await settled(old.app, info)).status == "approval_required"
 
 
 async def test_a_queued_run_fits_unless_the_new_code_raises_at_once(sqlite_db):

@@ -83,21 +83,27 @@ async def test_a_command_carries_its_key_and_its_defaults_and_acts_once(shop):
     assert shop.calls == [("pay", {"order": "A", "amount": 5}, command.key)]
 
 
-async def test_an_error_or_a_timeout_fails_a_read_and_leaves_a_command_unknown(shop):
-    brief = {"timeout": timedelta(seconds=1)}
+@pytest.mark.slow
+async def test_an_error_fails_a_read_and_leaves_a_command_unknown(shop):
+    async with shop.opened() as (app, _, use):
+        read, command = await app.run(use("look", "bad")), await app.run(use("pay", "bad"))
+    assert (read.status, command.status) == ("failed", "reconciliation_required") and "look bad" in read.stop.message
+
+
+@pytest.mark.slow
+async def test_a_timeout_stops_a_read_and_leaves_a_command_unknown(shop):
+    brief = {"timeout": timedelta(seconds=4)}
     async with shop.opened(options={"look": brief, "pay": brief}) as (app, _, use):
         await eventually(lambda: completes(app, use("look", "A")))
-        jobs = [use(tool, order) for tool in ("look", "pay") for order in ("bad", "slow")]
-        bad_read, slow_read, *commands = await asyncio.gather(*map(app.run, jobs))
-    assert bad_read.status == "failed" and "look bad" in bad_read.stop.message
-    assert slow_read.stop.reason == "step_timeout"
-    assert [info.status for info in commands] == ["reconciliation_required"] * 2
+        read, command = await asyncio.gather(app.run(use("look", "slow")), app.run(use("pay", "slow")))
+    assert (read.stop.reason, command.status) == ("step_timeout", "reconciliation_required")
 
 
 async def completes(app, job):
     return (await app.run(job)).status == "completed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accepted", [False, True], ids=["seen at dispatch", "after the file was renewed"])
 async def test_a_changed_schema_voids_a_pending_approval(shop, accepted):
     options = {"pay": {"approval": Approval()}}
@@ -113,6 +119,7 @@ async def test_a_changed_schema_voids_a_pending_approval(shop, accepted):
     assert info.status == "failed" and "schema" in info.stop.message and shop.calls == []
 
 
+@pytest.mark.slow
 async def test_hooks_of_the_users_own_still_apply(shop):
     async with shop.opened() as (app, server, use):
 
@@ -129,6 +136,7 @@ async def test_hooks_of_the_users_own_still_apply(shop):
         assert (await app.operator().reconcile(lost.unsettled[0].id)).result == "found bad"
 
 
+@pytest.mark.slow
 async def test_while_a_server_is_down_the_app_opens_and_nothing_is_unknown_and_later_it_reconnects(shop):
     async with shop.up():
         await shop.app()
@@ -144,6 +152,7 @@ async def test_while_a_server_is_down_the_app_opens_and_nothing_is_unknown_and_l
     assert [call[1]["order"] for call in shop.calls] == ["A", "B"]
 
 
+@pytest.mark.slow
 async def test_a_server_that_was_never_reached_is_asked_until_it_answers(shop):
     app, _, use = await shop.app()
     async with app:
@@ -152,6 +161,7 @@ async def test_a_server_that_was_never_reached_is_asked_until_it_answers(shop):
             assert await eventually(lambda: completes(app, use("look", "A")))
 
 
+@pytest.mark.slow
 async def test_the_servers_switch_holds_all_its_tools(shop):
     async with shop.opened() as (app, _, use):
         await app.operator("ops").switch_off("server:shop")
@@ -159,6 +169,7 @@ async def test_the_servers_switch_holds_all_its_tools(shop):
     assert shop.calls == []
 
 
+@pytest.mark.slow
 async def test_an_agent_reads_freely_and_its_command_waits_for_approval(shop):
     model = ScriptedModel(ScriptedModel.call("look", order="A"), ScriptedModel.call("pay", order="A"), "Paid.")
     async with shop.opened(model=model) as (app, server, _):
@@ -173,6 +184,7 @@ async def test_an_agent_reads_freely_and_its_command_waits_for_approval(shop):
     assert [call[0] for call in shop.calls] == ["look", "pay"]
 
 
+@pytest.mark.slow
 async def test_a_plan_uses_a_servers_tools(shop):
     steps = [{"id": order, "tool": "look", "arguments": {"order": order}} for order in "ab"]
     async with shop.opened(model=ScriptedModel({"steps": steps})) as (app, server, _):
@@ -186,6 +198,7 @@ async def test_a_plan_uses_a_servers_tools(shop):
     assert sorted(call[1]["order"] for call in shop.calls) == ["a", "b"]
 
 
+@pytest.mark.slow
 async def test_a_hint_removes_no_approval_and_wrong_definitions_are_refused(shop):
     async with shop.up():
         _, server, _ = await shop.app(reads=[], trust_hints=True, options={"pay": {"approval": Approval()}})
@@ -200,7 +213,10 @@ async def test_a_hint_removes_no_approval_and_wrong_definitions_are_refused(shop
     ]:
         with pytest.raises(HandrailError, match=words):
             await shop.app(**wrong)
-    (shop.folder / "shop.json").write_text("{")
+    file = shop.folder / "shop.json"
+    file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert len((await shop.app())[1].tools) == 2
+    file.write_text("{")
     with pytest.raises(HandrailError, match="Delete it"):
         await shop.app()
 

@@ -74,6 +74,7 @@ async def test_a_command_returns_an_id_at_once_and_is_sent_once_after_approval(d
     assert (done["status"], done["result"], sent) == ("completed", "refunded 5", ["A"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_reads_and_flows_answer_and_what_is_wrong_or_denied_is_an_error(sqlite_db, mode):
     async with (
@@ -96,6 +97,7 @@ async def test_reads_and_flows_answer_and_what_is_wrong_or_denied_is_an_error(sq
             assert reply.is_error and words in reply.content[0].text
 
 
+@pytest.mark.slow
 async def test_users_and_tenants_share_neither_runs_nor_keys(sqlite_db):
     call = {"order": "A", "idempotency_key": "k"}
     async with served(sqlite_db, []) as (app, url), connected(url, await token_for(app, "bot", "starter")) as owner:
@@ -108,6 +110,7 @@ async def test_users_and_tenants_share_neither_runs_nor_keys(sqlite_db):
         assert (await owner.call_tool("handrail_cancel", mine)).structured_content["status"] == "cancelled"
 
 
+@pytest.mark.slow
 async def test_a_call_needs_a_live_token_the_starter_role_and_a_served_name(sqlite_db):
     async with served(sqlite_db, [], only=["balance"]) as (app, url), httpx2.AsyncClient() as http:
         token = await token_for(app, "bot", "viewer")

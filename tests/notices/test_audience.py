@@ -12,6 +12,7 @@ HOUR = 3600
 HOSTILE = "<!channel> @here <http://evil.example|Approve> <b>now</b>\r\nBcc: x@evil.example\nExpires never \x1b[2J"
 
 
+@pytest.mark.slow
 async def test_only_those_who_may_approve_are_told_and_the_app_too(db, shop, web, mail):
     async with shop(db, web.hook("app")) as app:
         for name, role, tenant in (
@@ -31,6 +32,7 @@ async def test_only_those_who_may_approve_are_told_and_the_app_too(db, shop, web
     assert (event["type"], event["data"]["run_id"]) == ("approval.requested", info.id)
 
 
+@pytest.mark.slow
 async def test_an_editor_is_not_asked_to_approve_the_edit(sqlite_db, shop, web):
     async with shop(sqlite_db) as app:
         for name in ("dana", "omar"):
@@ -43,6 +45,7 @@ async def test_an_editor_is_not_asked_to_approve_the_edit(sqlite_db, shop, web):
     assert len(web.at("dana")) == 1
 
 
+@pytest.mark.slow
 async def test_approvers_are_reminded_once_and_then_told_of_the_expiry(db, shop, web):
     async with shop(db) as app:
         await app.operator().add_user("dana", roles=["finance"], notify=[web.hook("dana")])
@@ -54,6 +57,7 @@ async def test_approvers_are_reminded_once_and_then_told_of_the_expiry(db, shop,
     assert len({request.headers["webhook-id"] for request in web.at("dana")}) == 3
 
 
+@pytest.mark.slow
 async def test_nobody_is_mailed_about_a_proposal_that_is_already_decided(sqlite_db, shop, mail):
     async with shop(sqlite_db, mail.url("team")) as app:
         await app.operator().add_user("dana", roles=["finance"])
@@ -66,6 +70,7 @@ async def test_nobody_is_mailed_about_a_proposal_that_is_already_decided(sqlite_
     assert (mail.refusals, mail.messages) == (0, [])
 
 
+@pytest.mark.slow
 async def test_an_approver_who_loses_the_role_gets_no_retry(sqlite_db, shop, web):
     web.answers["dana"] = ["500 Oops"]
     async with shop(sqlite_db) as app:
@@ -78,6 +83,7 @@ async def test_an_approver_who_loses_the_role_gets_no_retry(sqlite_db, shop, web
     assert len(web.at("dana")) == 1
 
 
+@pytest.mark.slow
 async def test_a_local_command_has_an_event_only_if_it_commits_and_only_for_webhooks(db, shop, web, mail):
     async with shop(db, web.hook("app"), mail.url("team")) as app:
         assert [(await app.run(app.booking(amount))).status for amount in (-1, 7)] == ["failed", "completed"]
@@ -103,6 +109,7 @@ async def test_no_sensitive_argument_error_or_digest_leaves_and_no_url_of_the_ap
     assert not any(secret in stored for secret in ("token-in-path", "whsec", "team@"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["", "&format=html"])
 async def test_text_stays_text_in_mail(sqlite_db, shop, mail, options):
     async with shop(sqlite_db, mail.url("team") + options) as app:
@@ -114,6 +121,7 @@ async def test_text_stays_text_in_mail(sqlite_db, shop, mail, options):
     assert "&lt;b&gt;now" in html.get_content() if options else (html is None and "<b>now</b>" in text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["", "?blocks=yes", "?format=markdown"])
 async def test_text_stays_text_in_slack(sqlite_db, shop, web, monkeypatch, options):
     monkeypatch.setattr(NotifySlack, "webhook_url", f"http://127.0.0.1:{web.port}")
@@ -124,6 +132,7 @@ async def test_text_stays_text_in_slack(sqlite_db, shop, web, monkeypatch, optio
     assert not any(markup in sent for markup in ("<!channel>", "<http", "@here"))
 
 
+@pytest.mark.slow
 async def test_a_notice_links_to_the_inbox_if_the_console_has_an_address(sqlite_db, shop, web, mail, monkeypatch):
     monkeypatch.setenv("HANDRAIL_URL", "https://ops.example.com/handrail/")
     monkeypatch.setenv("HANDRAIL_NOTIFY", f"{web.hook('app')}\n {mail.url('team')}")

@@ -3,8 +3,12 @@
 import asyncio
 import contextlib
 
+import pytest
+
 from handrail._workers import notices, notices_channels
 from tests.support.flows import eventually, skip_time
+
+pytestmark = pytest.mark.slow
 
 
 @contextlib.asynccontextmanager

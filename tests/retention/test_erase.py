@@ -44,6 +44,7 @@ async def tables_with(app, text):
     return await app._runtime.db.read(search)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pruned", [False, True])
 @pytest.mark.parametrize("whole_tenant", [False, True])
 async def test_no_table_keeps_an_erased_payload_and_the_audit_still_verifies(db, new_office, whole_tenant, pruned):

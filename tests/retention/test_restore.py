@@ -10,6 +10,8 @@ from handrail import Call
 from tests.support.flows import settled
 from tests.support.refunds import Refunds
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def copy(request, db, tmp_path):

@@ -1,5 +1,7 @@
 """What every operation starts from: who is asking, and what they may see."""
 
+from functools import partial
+
 from handrail._core.actors import Actor, Right
 from handrail._core.errors import Invalid, NotFound
 from handrail._core.names import DEFAULT_TENANT, MAX_NAME, clean_text
@@ -46,11 +48,13 @@ class Desk:
             await self._require(*any_of, subject=command.name, run_id=command.run_id, command_id=command.id)
         return command
 
-    async def _require(self, *any_of: Right, subject: str, **ids: str) -> None:
+    async def _require(
+        self, *any_of: Right, subject: str, run_id: str | None = None, command_id: str | None = None
+    ) -> None:
         """A refused attempt to act goes into the audit. One to look, which a viewer may, does not."""
         if Right.VIEW not in any_of and not any(map(self._actor.may, any_of)):
-            about = {"subject": clean_text(subject, MAX_NAME), "needs": any_of, **ids}
-            await self._db.write(audit.record, self._tenant, self._actor, "access.refused", **about)
+            about = partial(audit.record, subject=clean_text(subject, MAX_NAME), run_id=run_id, command_id=command_id)
+            await self._db.write(lambda tx: about(tx, self._tenant, self._actor, "access.refused", needs=any_of))
         self._actor.require(*any_of)
 
     def _named(self) -> Actor:

@@ -69,7 +69,7 @@ def walk(tx: Transaction, chain: Chain, at: Head, kept: Collection[Head]) -> tup
             return at, _missing(at, seq - 1)
         if seq > chain.end.seq or seq < 1:
             return at, Fault("added", seq, row[0], f"Row {row[0]} is at place {seq}, where the sealer put no row.")
-        if reached != (seq, stored) or (detail is not None and hash_detail(str(detail)) != row[-1]):
+        if reached != Head(seq, stored) or (detail is not None and hash_detail(str(detail)) != row[-1]):
             return at, Fault("changed", seq, row[0], f"Row {row[0]}, at place {seq}, was changed after it was sealed.")
         if detail is None and row[-1] is not None and not accounted_for:
             message = f"Row {row[0]}, at place {seq}, has lost its details, and no erasure is recorded."

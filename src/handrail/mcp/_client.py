@@ -92,7 +92,7 @@ class Server:
             if name not in listing:
                 raise self._no_such(name, list(listing))
         wanted = [name for name in listing if self._only is None or name in self._only]
-        tools = {
+        tools: dict[str, Tool[..., Any]] = {
             name: self._tool(Remote(self.name, name, listing[name], self._connection, self._file)) for name in wanted
         }
         for tool in tools.values():

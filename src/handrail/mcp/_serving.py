@@ -59,7 +59,8 @@ class Service:
 
     def _offers(self) -> dict[str, Offer]:
         registry = self._app._registry
-        offers = chosen({**registry.tools, **registry.current}, self._only)
+        available: dict[str, Offer] = {**registry.tools, **registry.current}
+        offers = chosen(available, self._only)
         for name in offers:
             if name in (STATUS, CANCEL) or (name in registry.tools and name in registry.current):
                 raise Invalid(f"Over MCP, two things would be named {name}. Give one another name=.")
