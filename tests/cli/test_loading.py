@@ -59,7 +59,7 @@ def test_a_suggested_command_repeats_the_database_without_its_password():
 
 
 def test_help_groups_every_verb_and_shows_no_python_type():
-    assert set(get_command(build()).commands) <= set(" ".join(GROUPS.values()).split())
+    assert set(get_command(build()).commands) == set(" ".join(GROUPS.values()).split())
     assert "Decide:\n  approvals" in invoke("--help").ok().out
     approve = invoke("approve", "--help").ok().out
     assert "Usage: handrail approve ID... [OPTIONS]" in approve

@@ -13,7 +13,7 @@ GROUPS = {
     "Decide": "approvals approve reject answer",
     "Steer": "cancel resume retry reconcile switch",
     "Give access": "users tokens sign-in tenants mcp a2a",
-    "Ship": "crashtest eval forecast rollout check",
+    "Ship": "crashtest eval rollout check",
     "Keep the database": "migrate prune erase",
 }
 _GROUP_OF = {verb: group for group, verbs in GROUPS.items() for verb in verbs.split()}
