@@ -41,6 +41,8 @@ class InputWork(Work):
     kind = Kind.INPUT
 
     def __init__(self, name: str, question: str, returns: Codec) -> None:
+        if len(question) > MAX_QUESTION:
+            raise Invalid(f"The question {name} is past the limit of {MAX_QUESTION:,} characters. Shorten it.")
         self.name, self.returns, self._question = name, returns, clean_text(question, MAX_QUESTION)
         self.arguments = dump({"question": self._question})
         self.digest = digest(None)  # like a prompt, a question may be reworded while it waits
