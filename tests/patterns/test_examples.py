@@ -1,0 +1,77 @@
+"""The patterns' examples, run as a reader would run them: offline, on a real model, and under `crashtest`."""
+
+import re
+import runpy
+
+import pytest
+
+from handrail.testing import crashtest
+from tests.support.services import ROOT
+
+pytestmark = pytest.mark.slow
+
+EXAMPLES = ROOT / "examples"
+PRINTS = {
+    "router": [
+        r"report: Deposits .* \(model calls: 1\)",
+        r"reconciliation: .* \(model calls: 2\)",
+        "kyc: The passport",
+        "unknown: left for a person",
+    ],
+    "planner": [r"open_review\({'withdrawals': \['W-15', 'W-17'\]}\) -> review-", "Six withdrawals"],
+    "agent": ["Dana approves: Refund 40.00 on payment pay_2\ncompleted: Order A-7"],
+    "parallel": ["east: 87000\nwest: failed\nEUR: 1.08\nTop up .*south"],
+    "fallback": [r"Run 5: fee \(model calls: 2\)", r"Run 6: fee"],
+    "side_by_side": ["turns +3 +1\n", "paged +yes +yes\n", r"input tokens +\d+ +\d+\n", "path +model agent +read "],
+}
+JOBS = [
+    ("router", "handle", "Why is the total at the bank lower than ours?"),
+    ("planner", "review", "2026-11"),
+    ("agent", "investigate", "I paid twice for order A-7."),
+    ("parallel", "morning", ["south", "west"]),
+    ("fallback", "label", "Monthly account charge"),
+    ("side_by_side", "free", "2026-11-30"),
+    ("side_by_side", "guided", "2026-11-30"),
+]
+
+
+@pytest.fixture
+def printed_by(tmp_path, monkeypatch, capsys):
+    def printed_by(name):
+        runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        return capsys.readouterr().out
+
+    monkeypatch.chdir(tmp_path)
+    return printed_by
+
+
+def test_every_example_is_tested_here_or_with_its_bridge():
+    scripts = {path.stem for path in EXAMPLES.glob("*.py") if not path.stem.startswith(("mcp_", "a2a_"))}
+    assert scripts == PRINTS.keys() == {name for name, *_ in JOBS}
+
+
+@pytest.mark.parametrize("name", PRINTS)
+def test_it_runs_with_no_key(name, printed_by):
+    printed = printed_by(name)
+    assert [pattern for pattern in PRINTS[name] if not re.search(pattern, printed)] == [], printed
+
+
+def test_it_runs_again_on_the_same_database(printed_by):
+    assert all("completed: " in printed_by("agent") for _ in range(2))
+
+
+@pytest.mark.parametrize(("name", "flow", "given"), JOBS)
+async def test_it_passes_the_crash_test(name, flow, given):
+    example = runpy.run_path(str(EXAMPLES / f"{name}.py"))
+    report = await crashtest(example["app"], example[flow](given))
+    assert report.passed, report
+    assert len(report.schedules) > 1 and report.left_out == 0
+
+
+@pytest.mark.timeout(600)
+def test_the_comparison_runs_on_a_real_model(llama, monkeypatch, printed_by):
+    monkeypatch.setenv("HANDRAIL_MODEL", llama.model)
+    printed = printed_by("side_by_side")
+    assert f"Model: {llama.model}" in printed
+    assert re.search(r"turns +[1-8] +[1-8]\n", printed), printed
+    assert re.search(r"paged +\w+ +yes\n", printed), printed  # code pages, however poor the model
