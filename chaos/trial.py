@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,7 +52,7 @@ async def trial(postgres, folder: Path, *, runs: int, keys: str, seed: int) -> R
         "model calls": len(model_calls),
         "takeovers": takeovers,
         "unknown outcomes": unknown,
-        "held and resumed": resumed,
+        **{f"resumed after {reason}": len(run_ids) for reason, run_ids in resumed.items()},
         "seconds": round(time.monotonic() - began),
     }
     found = violations(orders, payments=payments, model_calls=model_calls, approved=approved, runs=ended)
@@ -78,10 +78,10 @@ async def _torment(app, fleet, runs, dice):
         await fleet.suffer(FAULTS[number % len(FAULTS)], dice)
 
 
-async def _attend(app, orders, approved, tormentor) -> int:
+async def _attend(app, orders, approved, tormentor) -> dict[str, set[str]]:
     """Decide and resume as an operator would, until every run has ended or none ends any more."""
     dana, by_id = app.operator("dana"), {order.payment: order for order in orders}
-    left, moved_at, resumed = len(orders), time.monotonic(), 0
+    left, moved_at, resumed = len(orders), time.monotonic(), defaultdict(set)
     while (left or not tormentor.done()) and time.monotonic() - moved_at < STUCK_SECONDS:
         with suppress(Unavailable):
             for proposal in await dana.approvals():
@@ -91,7 +91,7 @@ async def _attend(app, orders, approved, tormentor) -> int:
             for run in await dana.runs(status="held"):
                 with suppress(HandrailError):  # one that was held by an outage goes on by itself
                     await dana.resume(run.id)
-                    resumed += 1
+                    resumed[run.wait["reason"]].add(run.id)
         if (now_left := await _open_runs(app)) != left:
             left, moved_at = now_left, time.monotonic()
         await asyncio.sleep(0.2)

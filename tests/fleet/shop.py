@@ -9,10 +9,10 @@ from pathlib import Path
 
 from handrail import App, Approval, Budget, Run, Schedule
 from handrail._store import presence
-from handrail.testing import ScriptedModel
 from tests.support.flows import eventually
 
 PATIENT = timedelta(minutes=5)
+NIGHTLY = Schedule("40 2 * * *", timezone="Europe/Berlin", overlap="allow", missed="all")
 
 
 @asynccontextmanager
@@ -28,9 +28,9 @@ async def working(app, **options):
 
 
 class Shop:
-    def __init__(self, db, folder, *, scheduled=False, lifespan=None):
+    def __init__(self, db, folder, *, model=None, scheduled=False, lifespan=None):
         self.folder = Path(folder)
-        self.app = app = App("shop", db=db, model=ScriptedModel(lambda prompt: "yes"), lifespan=lifespan)
+        self.app = app = App("shop", db=db, model=model, lifespan=lifespan)
 
         @app.read(timeout=PATIENT)
         async def visit(name: str, gate: str | None = None) -> int:
@@ -63,6 +63,10 @@ class Shop:
             os.kill(os.getpid(), signal.SIGKILL)
 
         @app.flow
+        async def broken(run: Run) -> None:
+            raise ValueError
+
+        @app.flow
         async def payment(run: Run, name: str, soon: bool = False) -> str | None:
             return await (pay_soon if soon else pay)(name)
 
@@ -86,12 +90,12 @@ class Shop:
                 run.keep(turn=turn)
                 await run.ask("again", "Once more?")
 
-        @app.flow(**{"schedule": Schedule("40 2 * * *", timezone="Europe/Berlin")} if scheduled else {})
+        @app.flow(schedule=NIGHTLY if scheduled else None)
         async def nightly(run: Run, at: datetime) -> str:
             return at.isoformat()
 
         self.tour, self.block, self.killer, self.payment, self.question = tour, block, killer, payment, question
-        self.nap, self.family, self.chatter = nap, family, chatter
+        self.nap, self.family, self.chatter, self.broken = nap, family, chatter, broken
 
     async def __aenter__(self):
         await self.app.__aenter__()

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from handrail import Run
+from handrail.testing import ScriptedModel
 from tests.fleet.shop import Shop
 from tests.support.flows import eventually
 from tests.support.temporal import temporal_address  # noqa: F401
@@ -22,7 +23,7 @@ def backend(request):
 async def shop(backend, tmp_path):
     """The test's own app. A second one, with connections of its own, is the worker."""
     db, address = backend
-    async with Shop(db, tmp_path) as shop, Shop(db, tmp_path) as serving:
+    async with Shop(db, tmp_path) as shop, Shop(db, tmp_path, model=ScriptedModel(lambda prompt: "yes")) as serving:
         serving.app._runtime.config = replace(serving.app._runtime.config, longest_pause=0.1)
         stop = asyncio.Event()
         worker = asyncio.create_task(work(serving.app, address, stop))

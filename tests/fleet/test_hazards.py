@@ -6,17 +6,17 @@ import sqlite3
 import time
 from collections import Counter
 from contextlib import closing
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
+from functools import partial
 
 import pytest
 
 from tests.fleet.shop import Shop
-from tests.support.flows import eventually
+from tests.support.flows import eventually, skip_time
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
 
 
-@slow
 async def test_a_tool_that_outlasts_three_leases_is_executed_once(db, workers):
     async with Shop(db, workers.folder) as shop:
         for _ in range(2):
@@ -44,7 +44,6 @@ async def test_another_worker_finishes_the_run_of_a_killed_one(db, workers):
         assert second.returncode == 0
 
 
-@slow
 async def test_a_worker_that_is_frozen_past_its_lease_has_its_writes_refused(db, workers):
     async with Shop(db, workers.folder) as shop:
         info = await shop.app.start(shop.tour("t", "go"))
@@ -74,7 +73,6 @@ async def freeze(process, db):
         await asyncio.sleep(0.1)
 
 
-@slow
 async def test_a_run_that_kills_its_workers_is_held_and_its_neighbours_are_not(db, workers):
     async with Shop(db, workers.folder) as shop:
         neighbours = [await shop.app.start(shop.block(f"n{n}", "go")) for n in range(2)]
@@ -101,7 +99,6 @@ async def dies(process):
     assert process.returncode == -signal.SIGKILL
 
 
-@slow
 @pytest.mark.parametrize("crash", [False, True])
 async def test_every_run_finishes_when_postgresql_restarts_under_250(own_postgres, workers, crash):
     db = own_postgres.create_database()
@@ -131,16 +128,8 @@ async def test_four_processes_share_one_new_sqlite_file(sqlite_db, workers):
     assert len(workers.log.splitlines()) == 4
 
 
-@slow
-@pytest.mark.parametrize(
-    ("moments", "expected"),
-    [
-        (["2047-03-31T00:39", "2047-03-31T00:41", "2047-03-31T01:00", "2047-03-31T01:41"], "2047-03-31T01:00"),
-        (["2047-10-27T00:39", "2047-10-27T00:40", "2047-10-27T01:10", "2047-10-27T01:40"], "2047-10-27T00:40"),
-    ],
-    ids=["spring", "autumn"],
-)
-async def test_three_workers_start_0240_in_berlin_once_on_a_day_when_the_clocks_change(db, workers, moments, expected):
+async def test_three_workers_start_0240_in_berlin_once_on_each_day_when_the_clocks_change(db, workers):
+    """Every tick gets a run, however late the workers see it, so a second one on either day would show."""
     clock = workers.folder / "clock"
 
     def set_clock(moment):
@@ -148,28 +137,35 @@ async def test_three_workers_start_0240_in_berlin_once_on_a_day_when_the_clocks_
         draft.write_text(str(utc(moment).timestamp() - time.time()))
         draft.replace(clock)
 
-    async def ticks():
-        return [datetime.fromisoformat(run.result) for run in await shop.dana.runs(status="completed")]
+    async def has_run(tick):
+        await asyncio.sleep(0.2)
+        return await shop.value(f"SELECT count(*) FROM handrail_runs WHERE key = 'schedule/nightly/{tick}:00Z'")
 
-    set_clock(moments[0][:11] + "00:00")
-    async with Shop(db, workers.folder) as shop:
+    async with Shop(db, workers.folder, scheduled=True) as shop:
+        skip_time(shop.app, utc("2047-03-30T12:00").timestamp() - time.time())
+        await shop.app.work(until_idle=True)
+        set_clock("2047-03-30T12:00")
         for _ in range(3):
             workers.start(db, SHOP_CLOCK=str(clock))
         await eventually(lambda: workers.log.count("Working for shop") == 3)
-        await asyncio.sleep(1.5)  # the night before, which the first jump of the clock has missed
-        for moment in moments:
+        for moment, tick in [
+            ("2047-03-31T01:00", "2047-03-31T01:00"),  # 03:00, as 02:40 does not exist
+            ("2047-10-27T00:40", "2047-10-27T00:40"),  # 02:40 for the first time
+            ("2047-10-27T01:40", "2047-10-27T00:40"),  # and for the second
+            ("2047-10-28T01:40", "2047-10-28T01:40"),
+        ]:
             set_clock(moment)
-            await asyncio.sleep(1.3)
-        await eventually(lambda: shop.value(f"SELECT count(*) FROM handrail_runs WHERE key LIKE '%{expected}%'"))
-        await shop.all_complete(len(await shop.dana.runs()))
-        assert [tick for tick in await ticks() if tick.date() == utc(expected).date()] == [utc(expected)]
+            await eventually(partial(has_run, tick), 150)
+            await shop.all_complete(await shop.value("SELECT count(*) FROM handrail_runs"))
+        found = sorted(run.result for run in await shop.dana.runs(limit=1000))
+    assert [tick[:10] for tick in found] == [str(date(2047, 3, 31) + timedelta(n)) for n in range(212)]
+    assert [found[day][11:] for day in (0, -2, -1)] == ["03:00:00+02:00", "02:40:00+02:00", "02:40:00+01:00"]
 
 
 def utc(moment):
     return datetime.fromisoformat(moment).replace(tzinfo=UTC)
 
 
-@slow
 async def test_a_flood_of_10000_runs_delays_neither_another_tenant_nor_an_approved_command(db, workers):
     async with Shop(db, workers.folder) as shop:
         waiting = await shop.app.run(shop.payment("p"), user="lee")

@@ -3,20 +3,22 @@
 import asyncio
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from temporalio.client import Client, WorkflowFailureError
+from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from handrail import temporal
 from handrail._store import handoffs
 from tests.fleet.processes import Processes
 from tests.fleet.shop import Shop
-from tests.support.flows import eventually, skip_time
-from tests.support.services import free_port
-from tests.support.temporal import temporal_address  # noqa: F401
+from tests.support.flows import eventually, settled, skip_time
+from tests.support.services import free_port, tool
+from tests.support.temporal import temporal_address, temporal_server  # noqa: F401
 from tests.temporal.workflows import Order
 
 pytestmark = pytest.mark.slow
@@ -28,8 +30,8 @@ async def client(temporal_address):  # noqa: F811
 
 
 @asynccontextmanager
-async def working(shop, client):
-    worker = asyncio.create_task(temporal.work(shop.app, client))
+async def working(shop, client, **options):
+    worker = asyncio.create_task(temporal.work(shop.app, client, **options))
     try:
         async with Worker(client, task_queue="orders", workflows=[Order]):
             yield
@@ -98,6 +100,46 @@ async def test_a_run_that_temporal_lost_comes_due_again(postgres_db, tmp_path, c
         await handle.terminate()
         skip_time(shop.app, 3600 + handoffs.TIMER_MARGIN_SECONDS)
         await shop.reaches(info, "completed")
+
+
+async def test_a_plain_worker_takes_a_run_that_was_left_with_temporal(postgres_db, tmp_path, client):
+    async with Shop(postgres_db, tmp_path) as shop:
+        async with working(shop, client):
+            info = await shop.reaches(await shop.app.start(shop.nap(3600)), "waiting")
+        skip_time(shop.app, 3600 + handoffs.TIMER_MARGIN_SECONDS)
+        assert (await settled(shop.app, info)).status == "completed"
+
+
+async def test_a_newcomer_passes_another_tenants_backlog(postgres_db, tmp_path, client):
+    async with Shop(postgres_db, tmp_path) as shop, working(shop, client, concurrency=2):
+
+        async def has_reached_temporal(info):
+            with suppress(RPCError):
+                return (await client.get_workflow_handle(info.id).describe()).raw_description.pending_activities
+
+        for tenant, count in {"noisy": 40, "quiet": 1}.items():
+            for info in [await shop.app.start(shop.block(tenant, "go"), tenant=tenant) for _ in range(count)]:
+                await eventually(partial(has_reached_temporal, info))
+        shop.open_gate("go")
+        await shop.all_complete(41)
+    assert [name for name, _ in shop.notes()].index("quiet") < 20
+
+
+async def test_while_temporal_is_down_runs_wait_and_approved_commands_leave(postgres_db, tmp_path):
+    async with Shop(postgres_db, tmp_path) as shop:
+        with Processes(tmp_path) as workers:
+            with temporal_server(tool("temporal", "temporal"), tmp_path) as address:
+                worker = workers.start(postgres_db, "--temporal", address)
+                paying = await shop.reaches(await shop.app.start(shop.payment("p"), user="lee"), "approval_required")
+            later = await shop.app.start(shop.tour("t"))
+            await shop.dana.approve(paying.unsettled[0].id)
+            await eventually(lambda: shop.who_did("paid-p") and "Temporal did not take" in workers.log)
+            assert (await shop.app.get(later.id)).status == "created"
+            worker.terminate()
+            await eventually(lambda: worker.poll() is not None)
+            assert (worker.returncode, "Traceback" in workers.log) == (0, False)
+        skip_time(shop.app, handoffs.SENDING_SECONDS)
+        assert (await settled(shop.app, later)).status == "completed"
 
 
 async def test_worker_processes_take_over_from_a_killed_one_and_drain(postgres_db, tmp_path, temporal_address):  # noqa: F811

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
+from handrail._releases.watching import repeat_in_shadow, watch_canary
 from handrail._runtime.runtime import Runtime
 from handrail._workers.notices import deliver_notices
 from handrail._workers.sealer import seal_audit
@@ -10,4 +11,6 @@ from handrail._workers.sealer import seal_audit
 CHORES: tuple[Callable[[Runtime], Awaitable[bool]], ...] = (
     deliver_notices,
     seal_audit,
+    repeat_in_shadow,
+    watch_canary,
 )

@@ -1,0 +1,46 @@
+"""The short version of `make chaos`, and proof that its verdict can fail."""
+
+from dataclasses import replace
+from decimal import Decimal
+from types import SimpleNamespace
+
+import pytest
+
+from chaos.refunds import MODEL_CALLS
+from chaos.trial import trial
+from chaos.verdict import RATIONED, Order, violations
+from handrail._demo.sandbox import Receipt
+
+CLEAN = {"duplicates": [], "lost runs": [], "unapproved effects": [], "overspends": []}
+ORDER = Order("pay_1", Decimal(150), "north", questions=1, approvable=True)
+RECEIPT = Receipt("re_1", "pay_1", Decimal(150), "key")
+RUN = SimpleNamespace(status="completed", result="re_1", unsettled=())
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("keys", ["honoured", "ignored"])
+async def test_no_promise_is_broken_while_workers_and_postgresql_are_killed(own_postgres, tmp_path, keys):
+    report = await trial(own_postgres, tmp_path, runs=200, keys=keys, seed=1)
+    assert report.violations == CLEAN
+    assert report.faults == {"SIGKILL": 2, "SIGSTOP": 1, "PostgreSQL restart": 1}
+    assert all(report.facts[fact] for fact in ("payments", "approved", "unknown outcomes", "budget_exceeded"))
+
+
+@pytest.mark.parametrize(
+    ("order", "records", "found"),
+    [
+        (ORDER, {}, {}),
+        (ORDER, {"payments": [RECEIPT, RECEIPT]}, {"duplicates": ["pay_1"]}),
+        (ORDER, {"runs": {}}, {"lost runs": ["pay_1"]}),
+        (ORDER, {"runs": {"pay_1": SimpleNamespace(**vars(RUN) | {"status": "held"})}}, {"lost runs": ["pay_1"]}),
+        (ORDER, {"payments": []}, {"lost runs": ["pay_1"]}),
+        (ORDER, {"approved": set()}, {"unapproved effects": ["pay_1"]}),
+        (ORDER, {"payments": [replace(RECEIPT, amount=Decimal(9))]}, {"unapproved effects": ["pay_1"]}),
+        (ORDER, {"model_calls": ["pay_1"] * (MODEL_CALLS + 1)}, {"overspends": ["pay_1"]}),
+        (replace(ORDER, tenant=RATIONED), {"model_calls": ["pay_1"] * 30}, {"overspends": ["pay_1", RATIONED]}),
+    ],
+)
+def test_the_verdict_finds_each_kind_of_breach(order, records, found):
+    sound = {"payments": [RECEIPT], "model_calls": ["pay_1"], "approved": {"pay_1"}, "runs": {"pay_1": RUN}}
+    assert violations([order], **sound | records) == CLEAN | found

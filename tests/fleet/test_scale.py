@@ -1,0 +1,187 @@
+"""100,000 waiting runs and 100,000 ended ones cost a worker and an operator nothing."""
+
+import asyncio
+import re
+import sqlite3
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime, timedelta
+
+import psutil
+import psycopg
+import pytest
+
+from handrail._store import commands, schema
+from handrail._store.transaction import Query
+from tests.fleet.shop import Shop
+from tests.support.flows import sql
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+TENANTS = 20
+LARGE = ("handrail_runs", "handrail_commands", "handrail_steps")
+MOST_ROWS = 5000  # that one statement may visit
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def crowded(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("crowded")
+    if request.param == "sqlite":
+        yield asyncio.run(fill(str(folder / "handrail.db"), folder))
+    else:
+        with request.getfixturevalue("shared_postgres").database() as db:
+            yield asyncio.run(fill(db, folder))
+
+
+async def fill(db, folder):
+    """Five runs are worked on for real, and their rows are copied."""
+    async with Shop(db, folder) as shop:
+        kinds = [
+            (shop.tour("ended"), 70_000),
+            (shop.broken(), 30_000),
+            (shop.nap(86_400), 40_000),
+            (shop.payment("waiting"), 40_000),
+            (shop.question(), 20_000),
+        ]
+        for job, count in kinds:
+            run_id = (await shop.app.run(job, user="lee")).id
+            await sql(shop.app, copies(schema.runs, f"id = '{run_id}'", count, "id", "chain"))
+            await sql(shop.app, copies(schema.steps, f"run_id = '{run_id}'", count, "run_id"))
+            await sql(shop.app, copies(commands.table, f"run_id = '{run_id}'", count, "id", "run_id", "live_key"))
+        if is_postgres(db):
+            await sql(shop.app, "ANALYZE")  # as autovacuum would; nothing does that to a SQLite file
+        await shop.app.work(until_idle=True)
+        for ended in ("NULL", "NOT NULL"):
+            assert await shop.value(f"SELECT count(*) FROM handrail_runs WHERE ended_at IS {ended}") > 100_000
+    return db
+
+
+def copies(table, which, count, *unique):
+    names = [column.name for column in table.columns if column is not schema.steps.c.id]
+    changed = {name: f"{name} || '-' || n" for name in unique}
+    changed |= {"tenant": f"'t' || (n % {TENANTS})", "created_at": "created_at - n"}
+    changed |= {name: f"{name} + n" for name in ("due_at", "expires_at")}
+    return (
+        f"WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count}), "
+        f"original AS MATERIALIZED (SELECT * FROM {table.name} WHERE {which}) "
+        f"INSERT INTO {table.name} ({', '.join(names)}) "
+        f"SELECT {', '.join(changed.get(name, name) for name in names)} FROM numbers CROSS JOIN original"
+    )
+
+
+def is_postgres(db):
+    return db.startswith("postgresql")
+
+
+@contextmanager
+def watching():
+    """The statements that Handrail sends about the large tables, each with the last values that it had."""
+    seen, prepare = {}, Query.prepare
+
+    def spy(query, dialect, parameters):
+        text, values = prepare(query, dialect, parameters)
+        if any(table in text for table in LARGE) and not text.startswith("INSERT"):
+            seen[text] = values
+        return text, values
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Query, "prepare", spy)
+        yield seen
+
+
+def indexes_of(db, statements):
+    """The indexes in these statements' plans. Fails if one scans a large table, or walks far along an index."""
+    used = set()
+    for text, values in statements.items():
+        indexes, scans, rows = (postgres_plan if is_postgres(db) else sqlite_plan)(db, text, values)
+        assert not scans, f"a scan of {scans} in {text}"
+        assert rows < MOST_ROWS, f"{rows} rows visited through {indexes} in {text} with {values}"
+        used |= indexes
+    return used
+
+
+def sqlite_plan(db, text, values):
+    with closing(sqlite3.connect(db, isolation_level=None)) as connection:
+        plan = [row[3] for row in connection.execute(f"EXPLAIN QUERY PLAN {text}", values)]
+        ticks = []
+        connection.execute("BEGIN")
+        connection.set_progress_handler(
+            lambda: ticks.append(1), 20
+        )  # instructions: about what it takes to return a row
+        connection.execute(text, values).fetchall()
+        connection.rollback()
+    scans = [line for line in plan if line in [f"SCAN {table}" for table in LARGE]]
+    return set(re.findall(r"INDEX (\w+)", " ".join(plan))), scans, len(ticks)
+
+
+def postgres_plan(db, text, values):
+    def nodes(node):
+        return [node, *(below for child in node.get("Plans", ()) for below in nodes(child))]
+
+    with psycopg.connect(db) as connection:
+        plan = nodes(connection.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {text}", values).fetchone()[0][0]["Plan"])
+        connection.rollback()
+    reads = [node for node in plan if node.get("Relation Name") in LARGE]
+    rows = sum((node["Actual Rows"] + node.get("Rows Removed by Filter", 0)) * node["Actual Loops"] for node in reads)
+    scans = [node["Relation Name"] for node in reads if node["Node Type"] == "Seq Scan"]
+    return {node["Index Name"] for node in plan if "Index Name" in node}, scans, rows
+
+
+async def test_starts_claims_and_everything_else_that_a_worker_does_use_indexes(crowded, tmp_path):
+    async with Shop(crowded, tmp_path) as shop:
+        operator = shop.app.operator("dana", tenant="t1")
+        await operator.add_user("dana", roles=["finance"])
+        await operator.set_limits(concurrency=2)
+        with watching() as statements:
+            jobs = [shop.payment("new"), shop.family(["a"]), shop.broken()]
+            paying, *_ = [await shop.app.start(job, tenant="t1", user="lee") for job in jobs]
+            await shop.app.work(until_idle=True)
+            await operator.approve((await shop.app.get(paying.id)).unsettled[0].id)
+            await shop.app.work(until_idle=True)
+        assert (await shop.app.get(paying.id)).status == "completed"
+    assert {"handrail_runs_due", "handrail_commands_due"} <= indexes_of(crowded, statements)
+
+
+@pytest.mark.parametrize("tenant", [None, "t1"])
+async def test_status_uses_indexes(crowded, tmp_path, tenant):
+    async with Shop(crowded, tmp_path) as shop:
+        with watching() as statements:
+            found = await shop.app.operator(tenant=tenant).status()
+    assert len(found) == 200
+    assert "handrail_commands_expiry" in indexes_of(crowded, statements)
+
+
+@pytest.mark.parametrize("tenant", [None, "t1"])
+@pytest.mark.parametrize("status", [None, "completed", "approval_required", "held"])
+async def test_runs_uses_indexes_on_every_page(crowded, tmp_path, tenant, status):
+    async with Shop(crowded, tmp_path) as shop:
+        operator, long_ago = shop.app.operator(tenant=tenant), datetime.now(UTC) - timedelta(hours=2)
+        with watching() as statements:
+            page = await operator.runs(status=status, until=long_ago)
+            await operator.runs(status=status)
+            await operator.runs(status=status, after=page[-1].id if page else None)
+    assert len(page) == (0 if status == "held" else 50)
+    assert indexes_of(crowded, statements)
+
+
+async def test_a_statement_without_an_index_would_be_found(crowded):
+    with pytest.raises(AssertionError, match="a scan of"):
+        indexes_of(crowded, {"SELECT id FROM handrail_runs WHERE inputs = 'x'": ()})
+    with pytest.raises(AssertionError, match="rows visited"):
+        indexes_of(crowded, {"SELECT id FROM handrail_runs WHERE status = 'failed' AND inputs = 'x'": ()})
+
+
+async def test_a_workers_memory_is_within_10_mb_of_one_on_an_empty_database(crowded, request, workers):
+    async def resident(db):
+        async with Shop(db, workers.folder) as shop:
+            worker = workers.start(db)
+            for number in range(20):
+                await shop.reaches(await shop.app.start(shop.tour(f"t{number}")), "completed")
+            await asyncio.sleep(2.5)  # every chore has its turn
+            megabytes = psutil.Process(worker.pid).memory_info().rss / 1e6
+            worker.terminate()
+            assert await asyncio.to_thread(worker.wait) == 0
+            return megabytes
+
+    empty = request.getfixturevalue("postgres_db" if is_postgres(crowded) else "sqlite_db")
+    base, full = await resident(empty), await resident(crowded)
+    print(f"resident: {base:.1f} MB when empty, {full:.1f} MB with 200,000 runs")
+    assert full - base < 10
