@@ -83,6 +83,14 @@ def test_promtool_accepts_the_metrics(shown):
     assert promtool("check", "metrics", text=shown.stats("--prometheus").out) == (0, "")
 
 
+def test_promtool_accepts_the_manuals_configuration_with_the_rules(tmp_path):
+    (config,) = Page(ROOT / "docs/measures.md").blocks("yaml")
+    for name, text in {"prometheus.yml": config, "alerts.yml": RULES, "handrail.token": "token"}.items():
+        (tmp_path / name).write_text(text)
+    code, said = promtool("check", "config", tmp_path / "prometheus.yml")
+    assert code == 0 and "6 rules found" in said, said
+
+
 def test_each_alert_fires_on_its_incident_and_not_on_a_near_miss():
     code, said = promtool("test", "rules", ROOT / "ops/alerts_test.yml")
     assert code == 0, said
@@ -110,6 +118,7 @@ def test_the_manual_names_every_metric(shown):
         (["--days", "0"], 2, "--days must be above 0"),
         (["--days", "nan"], 2, "--days must be above 0"),
         (["--json", "--prometheus"], 2, "not both"),
+        (["--forecast", "--flow", "daily"], 2, "Leave out --flow"),
         ([], 1, "There is no database"),
     ],
 )

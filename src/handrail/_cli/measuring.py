@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from handrail._cli import output
+from handrail._cli.forecasting import show_forecast
 from handrail._cli.loading import look
 from handrail._cli.options import AppOption, DbOption, JsonOption, TenantOption
 from handrail._core.bounds import LONGEST
@@ -28,6 +29,9 @@ def stats(
     ] = None,
     flow: Annotated[str | None, typer.Option("--flow", help="Only this flow.")] = None,
     prometheus: Annotated[bool, typer.Option("--prometheus", help="Print Prometheus metrics.")] = False,
+    forecast: Annotated[
+        bool, typer.Option("--forecast", help="Worst-case spend in the next --days, and pool sizes.")
+    ] = False,
     tenant: TenantOption = None,
     app: AppOption = None,
     db: DbOption = None,
@@ -36,9 +40,14 @@ def stats(
     """Outcomes, brakes, cost, approvals and backlog, by flow and tenant."""
     if json and prometheus:
         raise Invalid("Give --json or --prometheus, not both.")
+    if forecast and (flow is not None or prometheus):
+        raise Invalid("--forecast covers every flow, as text or JSON. Leave out --flow and --prometheus.")
     if days is not None and not 1e-5 <= days <= LONGEST.days:
         raise Invalid(f"--days must be above 0 and at most {LONGEST.days}, such as 7 or 0.5, not {days:g}.")
     window = timedelta(days=days) if days else WINDOW if prometheus else USUAL_WINDOW
+    if forecast:
+        show_forecast(app, db, tenant, window, as_json=json)
+        return
     found = look(app, db, tenant, lambda operator: operator.stats(window=window, flow=flow))
     if prometheus:
         print(prometheus_text(found).decode(), end="")
