@@ -16,6 +16,7 @@ T = TypeVar("T")
 PAYLOADS = {"inputs", "result", "partial", "wait", "arguments", "details", "message", "explanation", "traceback"}
 PAYLOADS |= {"consequence", "resource", "reason", "policy_reason", "decision_reason", "provider_id"}
 PAYLOADS |= {"key", "ref", "version"}
+LINKS = {"command", "child"}
 SHORT = 4  # a shorter value is hidden only where it is a word of its own
 
 
@@ -38,6 +39,8 @@ class Mask:
             return record
         values = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
         hidden = {name: (self._data if name in PAYLOADS else self.record)(value) for name, value in values.items()}
+        if "details" in hidden:  # ids link a step to its command or child
+            hidden["details"] |= {name: values["details"][name] for name in values["details"].keys() & LINKS}
         if "digest" in hidden:  # with the other arguments in view, a short value could be guessed from it
             hidden["digest"] = hidden["key"] = MASK
         return dataclasses.replace(record, **hidden)

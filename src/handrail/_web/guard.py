@@ -1,6 +1,8 @@
 """What every request passes before any route sees it. A new route is closed unless it is listed here."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from urllib.parse import unquote_to_bytes
 
 from starlette.datastructures import MutableHeaders
@@ -21,6 +23,7 @@ OPEN = frozenset(
 MAX_BODY = 20 * 2**20  # room for the largest value that a run may hold
 MAX_OPEN_BODY = 16 * 2**10
 MAX_REQUESTS = 1000  # at once, event streams included
+MAX_TENANT_REQUESTS = 500  # so that one tenant cannot take them all
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
@@ -37,29 +40,38 @@ class Guard:
     def __init__(self, app: ASGIApp, refuse: Callable[[Request, Exception], Response]) -> None:
         self._app = app
         self._refuse = refuse
-        self._in_flight = 0
+        self._in_flight: Counter[str | None] = Counter()  # by tenant, and under None in all
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request, send = Request(scope), _with_headers(send)
         limit = MAX_OPEN_BODY if local_path(request) in OPEN else MAX_BODY
-        self._in_flight += 1
-        try:
+        with ExitStack() as places:
             try:
-                await self._admit(request, limit)
+                await self._admit(request, limit, places)
             except (HTTPException, HandrailError) as error:
                 return await self._refuse(request, error)(scope, receive, send)
             return await self._app(scope, _limited(receive, limit), send)
-        finally:
-            self._in_flight -= 1
 
-    async def _admit(self, request: Request, limit: int) -> None:
+    @contextmanager
+    def _place(self, tenant: str | None, most: int, status: int, detail: str) -> Iterator[None]:
+        if self._in_flight[tenant] >= most:
+            raise HTTPException(status, f"{detail} Try again shortly.", retry_after(RETRY_SECONDS))
+        self._in_flight[tenant] += 1
+        try:
+            yield
+        finally:
+            self._in_flight[tenant] -= 1
+
+    async def _admit(self, request: Request, limit: int, places: ExitStack) -> None:
         path = local_path(request)
-        if self._in_flight > MAX_REQUESTS and path != "/healthz":
-            raise HTTPException(503, "The server is busy. Try again shortly.", retry_after(RETRY_SECONDS))
+        if path != "/healthz":
+            places.enter_context(self._place(None, MAX_REQUESTS, 503, "The server is busy."))
         if path not in OPEN:
-            request.state.handrail = await identify(request)
+            visitor = request.state.handrail = await identify(request)
+            busy = f"Your tenant has {MAX_TENANT_REQUESTS} requests or event streams open."
+            places.enter_context(self._place(visitor.actor.tenant, MAX_TENANT_REQUESTS, 429, busy))
         if "\0" in path or b"\0" in unquote_to_bytes(request.scope["query_string"]):
             raise HTTPException(400, "The address holds a NUL character, which no name or id can.")
         if (length := request.headers.get("content-length", "")).isdecimal() and int(length[:20]) > limit:

@@ -47,6 +47,8 @@ def trouble_of(error: Exception) -> Trouble:
     if isinstance(error, HTTPException):
         return Trouble(error.status_code, error.detail, dict(error.headers or {}))
     if isinstance(error, RequestValidationError):
+        if isinstance(error.body, bytes):  # as `curl -d` sends it
+            return Trouble(415, "Send the body as JSON, with the header `Content-Type: application/json`.")
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
         return Trouble(422, clean_text("; ".join(faults)) + ".")
     if isinstance(error, Unavailable):  # its message may name the database's host

@@ -28,11 +28,18 @@ def root_of(request: Request) -> str:
 
 
 def local_path(request: Request) -> str:
-    return str(request.scope["path"]).removeprefix(root_of(request)) or "/"
+    """As the router sees it. A proxy may have taken the root off already."""
+    path, root = str(request.scope["path"]), root_of(request)
+    return (path.removeprefix(root) or "/") if f"{path}/".startswith(f"{root}/") else path
+
+
+def section_of(request: Request) -> str:
+    """The path's first part, such as /runs."""
+    return "/".join(local_path(request).split("/")[:2])
 
 
 def is_api(request: Request) -> bool:
-    return local_path(request).split("/")[1] in ("v1", "metrics", "healthz", "readyz")
+    return section_of(request) in ("/v1", "/metrics", "/healthz", "/readyz")
 
 
 async def visitor_of(request: Request) -> Visitor:

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Depends
 from fastapi.security import HTTPBearer
 
-from handrail._web.api import commands, events, health, reports, runs, switches
+from handrail._web.api import commands, events, health, releases, reports, runs, switches
 from handrail._web.problems import MEDIA_TYPE, Problem
 
 _PROBLEM = {"description": "A problem", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
@@ -16,5 +16,5 @@ _BEARER = [Depends(HTTPBearer(auto_error=False))]
 router = APIRouter(responses=_RESPONSES)
 router.include_router(health.router)
 router.include_router(reports.metrics_router, dependencies=_BEARER)
-for area in (runs, events, commands, switches, reports):
+for area in (runs, events, commands, switches, releases, reports):
     router.include_router(area.router, prefix="/v1", dependencies=_BEARER)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Request
-from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
+from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 from starlette.exceptions import HTTPException
 from starlette.responses import StreamingResponse
 
@@ -21,7 +21,13 @@ KEEPALIVE_SECONDS = 15.0
 router = APIRouter(tags=["runs"])
 
 
-@router.get("/runs/{run_id}/events", response_class=EventSourceResponse)
+class EventStream(StreamingResponse):
+    """With FastAPI's own class the route must be the generator, and the status is sent before it can refuse."""
+
+    media_type = "text/event-stream"
+
+
+@router.get("/runs/{run_id}/events", response_class=EventStream)
 async def follow_run(
     request: Request, caller: Caller, run_id: str, last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0
 ) -> StreamingResponse:
@@ -30,7 +36,7 @@ async def follow_run(
     The stream ends with the run. To resume it, send the last id that you saw as `Last-Event-ID`.
     """
     await caller.get(run_id)  # so that a refusal is a status, and not an empty stream
-    return EventSourceResponse(_events(request, run_id, last_event_id), headers={"X-Accel-Buffering": "no"})
+    return EventStream(_events(request, run_id, last_event_id), headers={"X-Accel-Buffering": "no"})
 
 
 async def _events(request: Request, run_id: str, seen: int) -> AsyncIterator[bytes]:

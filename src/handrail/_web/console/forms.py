@@ -20,6 +20,7 @@ _HINTS = {"date-time": "Such as 2031-03-01T09:00:00Z.", "duration": "Such as PT3
 @dataclass(frozen=True, kw_only=True)
 class Field:
     path: tuple[str, ...]
+    label: str
     control: str  # text, lines, date, decimal, number, choice or json
     text: str  # what the control holds
     required: bool
@@ -31,15 +32,12 @@ class Field:
     def name(self) -> str:
         return ".".join(("value", *self.path))
 
-    @property
-    def label(self) -> str:
-        return " / ".join(map(words, self.path))
-
 
 class Form:
     """A form for an object. With `values`, it edits them, and a control that is left alone changes nothing."""
 
-    def __init__(self, schema: Schema, values: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, schema: Schema, values: Mapping[str, Any] | None = None, *, wrapped: bool = False) -> None:
+        self._wrapped = wrapped
         self._definitions = schema.get("$defs", {})
         self._values = values
         self.fields = list(self._fields(schema, (), values or {}))
@@ -47,7 +45,7 @@ class Form:
     @classmethod
     def single(cls, name: str, schema: Schema) -> "Form":
         """For one value of any type, which `read` gives under `name`."""
-        return cls({"properties": {name: schema}, "required": [name], "$defs": schema.get("$defs", {})})
+        return cls({"properties": {name: schema}, "required": [name], "$defs": schema.get("$defs", {})}, wrapped=True)
 
     def filled(self, typed: Mapping[str, str]) -> list[Field]:
         return [replace(field, text=typed.get(field.name, field.text)) for field in self.fields]
@@ -72,6 +70,7 @@ class Form:
             control, options = _control(inner, value), inner.get("enum", (True, False))
             yield Field(
                 path=(*path, name),
+                label=" / ".join(map(words, (*path[self._wrapped :], name))),
                 control=control,
                 text=_text(control, value),
                 required=required,

@@ -22,6 +22,7 @@ SECTIONS = (
     Section("Start a flow", "/start", (Right.START,), "M6 4l10 6-10 6z"),
     Section("Schedules", "/schedules", LOOK, "M10 3a7 7 0 1 0 0 14 7 7 0 0 0 0-14zM10 6v4l3 2"),
     Section("Switches", "/switches", LOOK, "M10 3v7M6 5.5a6.2 6.2 0 1 0 8 0"),
+    Section("Releases", "/releases", LOOK, "M3 4h7l7 7-6 6-8-7zM6.8 7.5v.1"),
     Section("Dashboard", "/dashboard", LOOK, "M4 16v-5M8 16V4M12 16V8M16 16v-3"),
     Section("Audit", "/audit", (Right.AUDIT,), "M10 3l6 2v5c0 3-2 6-6 7-4-1-6-4-6-7V5zM7.5 10l2 2 3-4"),
 )

@@ -18,7 +18,7 @@ from handrail._web.console import wording
 from handrail._web.console.sections import sections_for
 from handrail._web.guard import MAX_BODY
 from handrail._web.problems import Trouble, trouble_of
-from handrail._web.requests import SESSION_COOKIE, local_path, public_url, root_of
+from handrail._web.requests import SESSION_COOKIE, public_url, root_of, section_of
 
 NOTE_COOKIE = "handrail_note"
 LIVE_HEADER = "x-handrail-live"
@@ -83,7 +83,7 @@ class Visit:
             "csrf": self.csrf,
             "form": self.form,
             "sections": sections_for(self.me),
-            "here": "/" + local_path(request).split("/")[1],
+            "here": section_of(request),
             "note": note and unquote(note),
             "problem": trouble and trouble.detail,
         }

@@ -30,7 +30,7 @@ class Gauge(NamedTuple):
 class Pair(NamedTuple):
     left: StepInfo | None
     right: StepInfo | None
-    differences: list[str]
+    differences: dict[str, tuple[Any, Any]]
 
 
 def bars(steps: Sequence[StepInfo]) -> list[Bar]:
@@ -77,4 +77,14 @@ def side_by_side(left: Sequence[StepInfo], right: Sequence[StepInfo]) -> list[Pa
 
 def _pair(left: StepInfo | None, right: StepInfo | None) -> Pair:
     compared = ("status", "arguments", "result") if left and right else ()
-    return Pair(left, right, [name for name in compared if getattr(left, name) != getattr(right, name)])
+    return Pair(left, right, {n: found for n in compared if (found := contrast(getattr(left, n), getattr(right, n)))})
+
+
+def contrast(left: Any, right: Any) -> tuple[Any, Any] | None:
+    """Two values less the fields that they share, or None if they are equal."""
+    if left == right:
+        return None
+    if not (isinstance(left, dict) and isinstance(right, dict)):
+        return left, right
+    shared = {name for name in left.keys() & right.keys() if left[name] == right[name]}
+    return {n: left[n] for n in left if n not in shared}, {n: right[n] for n in right if n not in shared}

@@ -11,8 +11,12 @@ from markupsafe import Markup
 
 from handrail._core.schedules import ON_TIME_SECONDS
 
-# Control characters but tab and the line ends, surrogates, and the marks that reorder text.
-_CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+MOST_COLUMNS = 20
+# Control characters but tab and the line ends, surrogates, and the marks that reorder text or hide in it.
+_CONTROLS = re.compile(
+    "[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff"
+    "\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
+)
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 _TONES = {
     "good": "completed succeeded done approved on verified",
@@ -89,4 +93,16 @@ def data(value: Any, limit: int | None = None) -> str:
     return text if limit is None or len(text) <= limit else f"{text[:limit]}\n… {len(text) - limit:,} more characters"
 
 
-FILTERS = {each.__name__: each for each in (label, words, tone, moment, span, left, due, money, number, percent, data)}
+def columns(value: Any) -> list[str]:
+    """The fields of a list of like records, which reads best as a table. Other values have none."""
+    if not (isinstance(value, list) and value and isinstance(first := value[0], dict) and len(first) <= MOST_COLUMNS):
+        return []
+    return list(first) if all(isinstance(row, dict) and row.keys() == first.keys() for row in value) else []
+
+
+def cell(value: Any, limit: int | None) -> str:
+    return data(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), limit)
+
+
+_FILTERS = (label, words, tone, moment, span, left, due, money, number, percent, data, columns, cell)
+FILTERS = {each.__name__: each for each in _FILTERS}

@@ -6,6 +6,7 @@ from handrail._web.console.pages import (
     dashboard,
     inbox,
     reconciliation,
+    releases,
     run,
     runs,
     schedules,
@@ -13,4 +14,4 @@ from handrail._web.console.pages import (
     switches,
 )
 
-PAGES = (attention, inbox, runs, run, start, reconciliation, switches, schedules, dashboard, audit)
+PAGES = (attention, inbox, runs, run, start, reconciliation, switches, schedules, releases, dashboard, audit)

@@ -54,7 +54,10 @@ async def compare(visit: Here, run_id: str, other: str = "") -> Response:
     if right is not None and right.run.flow != left.run.flow:
         raise Invalid(f"{other} is a run of {right.run.flow}. Compare two runs of {left.run.flow}.")
     pairs = waterfall.side_by_side(left.steps, right.steps) if right else []
-    return visit.page("compare", left=left.run, right=right and right.run, pairs=pairs, others=others.values())
+    inputs = right and waterfall.contrast(left.run.inputs, right.run.inputs)
+    return visit.page(
+        "compare", left=left.run, right=right and right.run, inputs=inputs, pairs=pairs, others=others.values()
+    )
 
 
 @router.post("/answer")

@@ -52,6 +52,8 @@ async function follow() {
 }
 
 addEventListener("input", (event) => event.target.closest("[data-live]")?.setAttribute("data-typed", "yes"));
+// The second half of a double click may land on the next page, where "Switch on" stands in place of "Switch off".
+addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.preventDefault());
 addEventListener("submit", (event) => {
   if (event.target.method !== "post") return;
   if (leaving) event.preventDefault();
