@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from handrail import App, Approval, Call, Declined, InvalidOutput, Run
 from handrail._app.settings import resolved
 from handrail._demo.books import Book, File, compare, open_book
-from handrail._demo.labels import Label, believed, to_label, totals
+from handrail._demo.labels import believed, labels_for, to_label, totals
 from handrail._demo.matching import Unmatched
 from handrail._demo.sandbox import Page, Receipt, Refused
 from handrail._demo.standin import STAND_IN
@@ -86,16 +86,23 @@ async def nightly(
         labels = await label(run, diff.rows, model)
         facts = {"day": day, "differences": diff.differences, "gross": diff.gross, "paged": paged}
         facts["totals"] = totals(labels, diff.rows)
-        summary = await run.ask("summary", SUMMARY, facts, model=model)
+        summary = await summarise(run, facts, model)
     figures = diff.matched, diff.differences, diff.gross, diff.net
     return Report(day, theirs.rows, ours.rows, *figures, paged, diff.rows, labels, summary, diff.ledger_debits)
 
 
 async def label(run: Run, rows: list[Unmatched], model: str | None) -> dict[str, str]:
     try:
-        return believed(await run.ask("label", LABEL, to_label(rows), returns=list[Label], model=model), rows)
+        return believed(await run.ask("label", LABEL, to_label(rows), returns=labels_for(rows), model=model), rows)
     except InvalidOutput:  # the figures stand without labels
         return believed([], rows)
+
+
+async def summarise(run: Run, facts: dict[str, object], model: str | None) -> str:
+    try:
+        return await run.ask("summary", SUMMARY, facts, model=model)
+    except InvalidOutput:
+        return "The model gave no usable summary."
 
 
 @app.read

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from handrail._demo.matching import Unmatched
 
@@ -15,7 +17,7 @@ MAX_TEXT = 160
 
 @dataclass(frozen=True)
 class Label:
-    id: str
+    id: Annotated[str, Field(max_length=16)]
     category: Category
 
 
@@ -31,6 +33,11 @@ def to_label(rows: Sequence[Unmatched]) -> list[dict[str, object]]:
         {"id": row.id, "kind": row.kind, "amount": row.amount, "text": row.description[:MAX_TEXT]}
         for row in rows[:MAX_LABELLED]
     ]
+
+
+def labels_for(rows: Sequence[Unmatched]) -> Any:
+    """The type of the answer. Without a bound, a small model repeats labels until it meets its output cap."""
+    return Annotated[list[Label], Field(max_length=min(len(rows), MAX_LABELLED))]
 
 
 def believed(labels: Sequence[Label], rows: Sequence[Unmatched]) -> dict[str, str]:
