@@ -31,6 +31,12 @@ async def test_statuses_are_classified_and_never_retried_by_the_client(model, pr
     assert len(provider.requests) == len(expected)
 
 
+async def test_a_bare_400_as_from_a_server_that_has_just_restarted_is_transient(provider, failure_of):
+    provider.play(Served("", 400))
+    failure = await failure_of(model="openai:gpt-4o")
+    assert (failure.kind, failure.billable) == (FailureKind.TRANSIENT, False)
+
+
 @each_client
 @pytest.mark.parametrize("reply", [DROP, Served("<html>Sign in</html>")], ids=["dropped", "html"])
 async def test_a_lost_or_unreadable_reply_is_transient_and_billable(model, reply, provider, failure_of):

@@ -14,6 +14,8 @@ from handrail._core.conversation import Exchange, Finish, Prompt, ToolOffer
 from handrail._core.failures import FailureKind
 from handrail._models.tokens import most_tokens
 
+pytestmark = pytest.mark.slow
+
 CITY = {"type": "object", "properties": {"city": {"enum": ["Paris", "Rome"]}}, "required": ["city"]}
 WEATHER = ToolOffer("get_weather", "Get the current weather in a city.", CITY)
 SHORT = Prompt("Answer in one word.", "What is the capital of France?", max_output_tokens=24)

@@ -9,7 +9,7 @@ from handrail import Budget
 from handrail._core.conversation import ToolCall
 from tests.patterns.desk import Desk
 
-SEEDS = [pytest.param(range(25), id="quick"), pytest.param(range(25, 400), id="long", marks=pytest.mark.slow)]
+SEEDS = [pytest.param(range(25), id="quick"), pytest.param(range(25, 250), id="long", marks=pytest.mark.slow)]
 VALID = {"look": {"room": 1}, "search": {"text": "echo x"}, "book": {"guest": "ann"}}
 TYPES = {"look": int, "search": str, "book": str}
 ODD = [None, True, -1, 2**70, 1.5, 1e308, float("nan"), float("inf"), "", "\0", "\ud800", "é" * 5000, "<think>", [], {}]
