@@ -1,6 +1,7 @@
 """The SDK's own client against an app that is served over A2A."""
 
 import asyncio
+import runpy
 import signal
 import sys
 from contextlib import asynccontextmanager
@@ -16,6 +17,7 @@ from a2a.utils import errors
 
 from handrail import App, Approval, Run
 from handrail.a2a import Partner, http_app
+from tests.support.cli import spawn
 from tests.support.flows import eventually
 from tests.support.hosting import hosted, token_for, worker
 from tests.support.services import ROOT
@@ -162,3 +164,35 @@ async def test_the_verb_serves_http_until_it_is_interrupted(sqlite_db, verb, exa
         server.send_signal(signal.SIGINT)
         _, complaints = await server.communicate()
     assert (server.returncode, complaints) == (0, b"")
+
+
+LINGERING = """
+import asyncio, os, signal
+from handrail import App, Run
+
+app = App("lingering")
+
+@app.command
+async def pay() -> str:
+    os.kill(os.getpid(), signal.SIGTERM)
+    await asyncio.sleep(3)
+    return "paid"
+
+@app.flow
+async def job(run: Run) -> str:
+    return await pay()
+"""
+
+
+@pytest.mark.slow
+async def test_a_server_that_is_told_to_stop_lets_a_command_in_flight_finish(sqlite_db, tmp_path):
+    file = tmp_path / "lingering.py"
+    file.write_text(LINGERING)
+    example = runpy.run_path(file)
+    async with App("lingering", db=sqlite_db) as app:
+        job = app.flow(example["job"].function)()
+        info = await app.start(job)
+        with spawn("a2a", "--port", 0, "--app", file, "--db", sqlite_db) as server:
+            await asyncio.to_thread(server.wait, 150)
+        (command,) = (await app.operator().show(info.id)).commands
+    assert (command.status, command.result) == ("succeeded", "paid")

@@ -45,12 +45,16 @@ class RequireToken:
 
 @asynccontextmanager
 async def working(app: App, worker: bool) -> AsyncIterator[None]:
-    """Open the app, with a worker if one is wanted. If the worker fails, so does the server."""
+    """Open the app, with a worker if one is wanted. If the worker fails, so does the server.
+
+    The worker is drained at the end, since a command that is cut off would be unknown.
+    """
+    stop = asyncio.Event()
     async with app, asyncio.TaskGroup() as group:
-        task = group.create_task(app.work()) if worker else None
+        if worker:
+            group.create_task(app.work(stop=stop))
         yield
-        if task is not None:
-            task.cancel()
+        stop.set()
 
 
 def listen(host: str, port: int) -> socket.socket:
