@@ -11,6 +11,7 @@ from functools import partial
 
 import pytest
 
+from tests.fleet.crowd import multiply
 from tests.fleet.shop import Shop
 from tests.support.flows import eventually, skip_time
 
@@ -169,8 +170,7 @@ def utc(moment):
 async def test_a_flood_of_10000_runs_delays_neither_another_tenant_nor_an_approved_command(db, workers):
     async with Shop(db, workers.folder) as shop:
         waiting = await shop.app.run(shop.payment("p"), user="lee")
-        job = shop.block("flood", "never")
-        await asyncio.gather(*(shop.app.start(job, tenant="noisy") for _ in range(10_000)))
+        await multiply(shop.app, (await shop.app.start(shop.block("flood", "never"), tenant="noisy")).id, 9999)
         workers.start(db, "--concurrency", "16")
         await eventually(lambda: len(shop.who_did("flood")) == 16)
         await shop.reaches(await shop.app.start(shop.tour("quiet"), tenant="quiet"), "completed")

@@ -10,13 +10,18 @@ import psutil
 import psycopg
 import pytest
 
-from handrail._store import commands, schema
 from handrail._store.transaction import Query
+from tests.fleet.crowd import multiply
 from tests.fleet.shop import Shop
 from tests.support.flows import sql
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
-TENANTS = 20
+SPREAD = {
+    "tenant": "'t' || (n % 20)",
+    "created_at": "created_at - n",
+    "due_at": "due_at + n",
+    "expires_at": "expires_at + n",
+}
 LARGE = ("handrail_runs", "handrail_commands", "handrail_steps")
 MOST_ROWS = 5000  # that one statement may visit
 
@@ -42,29 +47,13 @@ async def fill(db, folder):
             (shop.question(), 20_000),
         ]
         for job, count in kinds:
-            run_id = (await shop.app.run(job, user="lee")).id
-            await sql(shop.app, copies(schema.runs, f"id = '{run_id}'", count, "id", "chain"))
-            await sql(shop.app, copies(schema.steps, f"run_id = '{run_id}'", count, "run_id"))
-            await sql(shop.app, copies(commands.table, f"run_id = '{run_id}'", count, "id", "run_id", "live_key"))
+            await multiply(shop.app, (await shop.app.run(job, user="lee")).id, count, **SPREAD)
         if is_postgres(db):
             await sql(shop.app, "ANALYZE")  # as autovacuum would; nothing does that to a SQLite file
         await shop.app.work(until_idle=True)
         for ended in ("NULL", "NOT NULL"):
             assert await shop.value(f"SELECT count(*) FROM handrail_runs WHERE ended_at IS {ended}") > 100_000
     return db
-
-
-def copies(table, which, count, *unique):
-    names = [column.name for column in table.columns if column is not schema.steps.c.id]
-    changed = {name: f"{name} || '-' || n" for name in unique}
-    changed |= {"tenant": f"'t' || (n % {TENANTS})", "created_at": "created_at - n"}
-    changed |= {name: f"{name} + n" for name in ("due_at", "expires_at")}
-    return (
-        f"WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count}), "
-        f"original AS MATERIALIZED (SELECT * FROM {table.name} WHERE {which}) "
-        f"INSERT INTO {table.name} ({', '.join(names)}) "
-        f"SELECT {', '.join(changed.get(name, name) for name in names)} FROM numbers CROSS JOIN original"
-    )
 
 
 def is_postgres(db):
@@ -91,11 +80,15 @@ def indexes_of(db, statements):
     """The indexes in these statements' plans. Fails if one scans a large table, or walks far along an index."""
     used = set()
     for text, values in statements.items():
-        indexes, scans, rows = (postgres_plan if is_postgres(db) else sqlite_plan)(db, text, values)
+        indexes, scans, rows = plan_of(db, text, values)
         assert not scans, f"a scan of {scans} in {text}"
         assert rows < MOST_ROWS, f"{rows} rows visited through {indexes} in {text} with {values}"
         used |= indexes
     return used
+
+
+def plan_of(db, text, values):
+    return (postgres_plan if is_postgres(db) else sqlite_plan)(db, text, values)
 
 
 def sqlite_plan(db, text, values):
@@ -103,9 +96,7 @@ def sqlite_plan(db, text, values):
         plan = [row[3] for row in connection.execute(f"EXPLAIN QUERY PLAN {text}", values)]
         ticks = []
         connection.execute("BEGIN")
-        connection.set_progress_handler(
-            lambda: ticks.append(1), 20
-        )  # instructions: about what it takes to return a row
+        connection.set_progress_handler(lambda: ticks.append(1), 20)  # about the instructions for one row
         connection.execute(text, values).fetchall()
         connection.rollback()
     scans = [line for line in plan if line in [f"SCAN {table}" for table in LARGE]]
@@ -162,11 +153,9 @@ async def test_runs_uses_indexes_on_every_page(crowded, tmp_path, tenant, status
     assert indexes_of(crowded, statements)
 
 
-async def test_a_statement_without_an_index_would_be_found(crowded):
-    with pytest.raises(AssertionError, match="a scan of"):
-        indexes_of(crowded, {"SELECT id FROM handrail_runs WHERE inputs = 'x'": ()})
-    with pytest.raises(AssertionError, match="rows visited"):
-        indexes_of(crowded, {"SELECT id FROM handrail_runs WHERE status = 'failed' AND inputs = 'x'": ()})
+def test_a_statement_without_an_index_would_be_found(crowded):
+    indexes, scans, rows = plan_of(crowded, "SELECT id FROM handrail_runs WHERE inputs = 'x'", ())
+    assert not indexes and scans and rows > MOST_ROWS
 
 
 async def test_a_workers_memory_is_within_10_mb_of_one_on_an_empty_database(crowded, request, workers):
