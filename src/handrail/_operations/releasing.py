@@ -1,6 +1,7 @@
 """Adding releases, and moving runs between them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, get_args
@@ -12,6 +13,7 @@ from handrail._core.errors import Forbidden, Invalid, Refused
 from handrail._core.instants import instant
 from handrail._core.names import DEFAULT_TENANT, check_name, clean_text, folded
 from handrail._core.releases import ANY, BASE, Canary, Release, Shadow, Unit
+from handrail._core.tools import MASK
 from handrail._operations.desk import LOOK, Desk
 from handrail._releases import moves
 from handrail._releases.comparing import check_models
@@ -27,9 +29,11 @@ SHADOW_TOKENS = 1_000_000  # in a day, unless a budget is given
 
 class Releasing(Desk):
     async def releases(self) -> list[Release]:
-        """The oldest first. `base` is the app's code as it stands."""
+        """The oldest first. `base` is the app's code as it stands. A server's callers do not get the prompts."""
         self._actor.require(*LOOK)
-        return await self._db.read(releases.listed, self._runtime.config.name)
+        found = await self._db.read(releases.listed, self._runtime.config.name)
+        hide = self._actor.verified
+        return [replace(each, prompts=dict.fromkeys(each.prompts, MASK)) if hide else each for each in found]
 
     async def add_release(
         self,

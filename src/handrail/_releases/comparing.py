@@ -102,13 +102,14 @@ async def _check(runtime: Runtime, plan: Plan) -> None:
 
 
 async def _play(runtime: Runtime, plan: Plan, purse: Purse, progress: Progress | None) -> list[_Pair]:
-    waiting, done = iter(plan.scenarios), list[_Pair]()
+    waiting, done = enumerate(plan.scenarios), list[_Pair]()
 
     async def lane() -> None:
         async with stage(runtime, MODE) as scratch:
-            for scenario in waiting:
-                old = await scratch.play(scenario, plan.current, purse, live_reads=plan.live_reads)
-                new = await scratch.play(scenario, plan.candidate, purse, live_reads=plan.live_reads)
+            for number, scenario in waiting:
+                turn = -1 if number % 2 else 1  # whoever goes second may find a provider's cache warm
+                sides = (plan.current, plan.candidate)[::turn]
+                old, new = [await scratch.play(scenario, s, purse, live_reads=plan.live_reads) for s in sides][::turn]
                 if old is None or new is None:
                     return
                 before, after = (mark(scenario, trace, runtime.registry.scorers) for trace in (old, new))

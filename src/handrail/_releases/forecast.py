@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice, takewhile
+from itertools import islice, pairwise, takewhile
 from typing import Any
 
 from handrail._core.budget import load_budget
@@ -112,7 +112,7 @@ def _ticks(schedule: Schedule, since: float, until: float) -> int:
     ticks = list(islice(takewhile(lambda tick: tick <= until, ticks_after(schedule, since)), COUNTED_TICKS))
     if len(ticks) < COUNTED_TICKS:
         return len(ticks)
-    return len(ticks) + math.ceil((until - ticks[-1]) / min(b - a for a, b in zip(ticks, ticks[1:], strict=False)))
+    return len(ticks) + math.ceil((until - ticks[-1]) / min(b - a for a, b in pairwise(ticks)))
 
 
 def _allowed(tx: Transaction, only: str | None, since: float, until: float) -> dict[str, list[Ceiling]]:
@@ -137,7 +137,7 @@ def _unbounded(tenants: Iterable[TenantForecast], flows: Iterable[FlowForecast],
     for tenant in tenants:
         if tenant.worst.cost is None:
             what = "cost and tokens are" if tenant.worst.tokens is None else "cost is"
-            yield f"The tenant {tenant.tenant} may start any number of runs, so its {what} unbounded. Give it an allowance."
+            yield f"The tenant {tenant.tenant} can start any number of runs, so its {what} unbounded. Set an allowance."
     for flow in flows:
         if flow.per_run.cost is None:
             yield f"A run of {flow.flow} has no limit in dollars. Give it Budget(cost=...)."

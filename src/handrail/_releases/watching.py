@@ -78,6 +78,8 @@ async def _repeat(runtime: Runtime, scratch: Stage, run: RunRow, shadow: Shadow,
         return {"skipped": "the shadow was stopped"}
     if run.erased or run.status == Status.CANCELLED:
         return {"skipped": "the run was cancelled or erased"}
+    if run.flow not in runtime.registry.current:
+        return {"skipped": "the run is a bare tool call, or of a flow that the app no longer has"}
     scope = dump([MODE, run.app, f"{instant(runtime.db.local_time()):%Y-%m-%d}"])
     purse = Purse(runtime, scope, "the shadow's daily budget", Budget(cost=shadow.cost, tokens=shadow.tokens))
     try:

@@ -141,7 +141,7 @@ class ModelWork(Attempted):
         wrong = [entry for entry in step.history if "correction" in entry.details]
         history = [Exchange(Reply(load(entry.result)), remark=entry.details["correction"]) for entry in wrong]
         prompt = replace(self.prompt, history=(*self.prompt.history, *history))
-        caps = claim.runtime.config.caps((f"model:{endpoint.name}",))
+        caps = claim.runtime.config.caps((f"model:{endpoint.name}", f"model:{endpoint.name.partition(':')[2]}"))
         squeeze = None
         while True:
             wanted = replace(endpoint.worst_case(prompt), retries=retry_usage(step))
