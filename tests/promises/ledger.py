@@ -1,0 +1,117 @@
+"""What people did and providers saw, kept apart from Handrail's records, and the promises that compare the two."""
+
+import json
+from collections import Counter
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from handrail._core.lifecycle import UNSENT, WITHOUT_EFFECT
+from handrail._store import commands, runs
+from handrail._store.transaction import Query
+from tests.promises.bank import EXPIRY, MODEL_CALLS, THRESHOLD
+
+_RUNS = Query(select(*runs.COLUMNS).order_by("created_at"))
+_COMMANDS = Query(select(*commands.COLUMNS).order_by("created_at"))
+_AWAITED = {"approval": ["proposed"], "dispatch": ["queued", "sending"], "reconciliation": ["unknown", "sending"]}
+
+
+class State(NamedTuple):
+    """The database, with runs and commands by id and the oldest first."""
+
+    runs: dict
+    commands: dict
+    callers: list
+    journal: list
+    now: float
+
+    @classmethod
+    def read(cls, tx):
+        return cls(
+            {row[0]: runs.RunRow._make(row) for row in tx.all(_RUNS)},
+            {row[0]: commands.CommandRow._make(row) for row in tx.all(_COMMANDS)},
+            tx.sql("SELECT command_id, run_id FROM handrail_callers").fetchall(),
+            tx.sql("SELECT run_id, step, part, result FROM handrail_steps ORDER BY id").fetchall(),
+            tx.now,
+        )
+
+
+class Ledger:
+    def __init__(self):
+        self.approvals = {}  # by command: who approved which arguments
+        self.editors = {}  # by command
+        self.revoked = set()  # (tenant, user)
+        self.off = set()  # (target, tenant or None)
+        self.requests = Counter()  # by command and attempt
+        self.model_calls = Counter()  # by run, with its descendants
+        self.faults = []  # noticed inside a handler, where an assertion would pass for the provider's failure
+
+    def check(self, before, after, effects):
+        assert not self.faults, self.faults[0]
+        self._steps_stay_done(before, after)
+        for command in after.commands.values():
+            earlier = before.commands.get(command.id)
+            if command.attempt > (earlier.attempt if earlier else 0):
+                self._was_allowed(command, before, after)
+        self._effects_are_single_and_known(after, effects)
+        assert max(self.model_calls.values(), default=0) <= MODEL_CALLS, "promise 4: a run overspent"
+        self._endings_are_final_and_tidy(before, after)
+        self._no_wake_up_is_lost(after)
+
+    def _steps_stay_done(self, before, after):
+        assert after.journal[: len(before.journal)] == before.journal, "promise 1: the journal was rewritten"
+        outcomes = Counter((run_id, step) for run_id, step, part, _ in after.journal if part == "outcome")
+        assert max(outcomes.values(), default=0) <= 1, "promise 1: a step has two outcomes"
+        ended = {run.id for run in before.runs.values() if not run.is_open}
+        added = {run_id for run_id, *_ in after.journal[len(before.journal) :]}
+        assert not added & ended, "promise 1: an ended run took a step"
+
+    def _was_allowed(self, command, before, after):
+        """It became `sending` in this move, in which only one worker acted."""
+        targets = ("commands", "runs", f"tool:{command.name}", f"flow:{command.flow}")
+        stopping = self.off & {(target, tenant) for target in targets for tenant in (None, command.tenant)}
+        assert not stopping, "promise 2: a command left while it was switched off"
+        callers = [before.runs[run_id] for command_id, run_id in after.callers if command_id == command.id]
+        assert any(run.is_open for run in callers), "promise 2: a command left after its run had ended"
+        if json.loads(command.arguments)["amount"] <= THRESHOLD:
+            return
+        user, arguments = self.approvals.get(command.id, (None, None))
+        assert arguments == command.arguments, "promise 2: a command left unapproved"
+        barred = (command.requester, *self.editors.get(command.id, ()))
+        assert user not in barred, "promise 2: its requester or its editor approved a command"
+        assert (command.tenant, user) not in self.revoked, "promise 2: its approver had lost the role"
+        assert command.send_by - command.timeout < command.created_at + EXPIRY, "promise 2: its approval had expired"
+
+    def _effects_are_single_and_known(self, state, effects):
+        counts = Counter((effect.command, effect.tenant, effect.subject) for effect in effects)
+        assert max(counts.values(), default=0) <= 1, "promise 3: an effect was made twice"
+        for (command_id, attempt), count in self.requests.items():
+            allowed = attempt == 1 or state.commands[command_id].name == "page"
+            assert count == 1 and allowed, "promise 3: a command was sent again on a guess"
+        receipts = {effect.receipt: effect for effect in effects}
+        for receipt in receipts:
+            acted = state.commands[receipt.partition("/")[0]]
+            assert acted.status not in WITHOUT_EFFECT, "promise 3: a command that acted is called failed"
+        for command in state.commands.values():
+            if command.status == "succeeded":
+                assert json.loads(command.result) in receipts, "promise 3: a success has no effect behind it"
+        for run in state.runs.values():
+            tenants = {receipts[receipt].tenant for receipt in json.loads(run.result or "[]")}
+            assert tenants <= {run.tenant}, "promise 7: a run got another tenant's outcome"
+
+    def _no_wake_up_is_lost(self, state):
+        for run in state.runs.values():
+            awaited = state.commands.get(json.loads(run.wait or "{}").get("command"))
+            if awaited and awaited.status not in _AWAITED[run.wait_reason]:
+                assert run.due_at is not None and run.due_at <= state.now, "a wake-up was lost"
+
+    def _endings_are_final_and_tidy(self, before, after):
+        for run in before.runs.values():
+            assert run.is_open or after.runs[run.id].status == run.status, "promise 5: an ending was undone"
+            assert after.runs[run.id].partial or not run.partial, "promise 5: a partial result was lost"
+        for run in after.runs.values():
+            assert run.is_open or run.status == "completed" or run.stop, "promise 5: a run ended silently"
+            orphan = run.is_open and run.parent_id and not after.runs[run.parent_id].is_open
+            assert not orphan, "a child outlived its parent"
+        for command in after.commands.values():
+            assert command.status not in UNSENT or after.runs[command.run_id].is_open, "an ended run left a proposal"

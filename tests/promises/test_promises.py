@@ -1,0 +1,65 @@
+"""The promises hold after every move of a seeded mix of faults. SEEDS=7 replays one seed; SEEDS=0-499 tries many."""
+
+import os
+import random
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+
+from handrail._runtime import claim, sender
+from handrail.testing._scratch import ScratchDatabase
+from tests.promises.machine import Machine
+
+MOVES = 600
+first, _, last = os.environ.get("SEEDS", "0-7").partition("-")
+SEEDS = range(int(first), int(last or first) + 1)
+
+
+@pytest.fixture
+def play(monkeypatch):
+    """Everything that could vary comes from the seed: the jitter of back-offs, and every clock."""
+
+    async def play(location, seed, moves=MOVES):
+        db = ScratchDatabase(location)
+        db.dialect.forgo_durability()
+        await db.open()
+        db.clock.now = 2e9
+        for module in (claim, sender):
+            monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=db.local_time))
+        monkeypatch.setattr(random, "random", random.Random(seed).random)
+        machine = Machine(db, seed)
+        try:
+            await machine.play(moves)
+        except Exception as error:
+            error.add_note("\n".join(["The last moves:", *machine.trace[-40:], f"Replay it with SEEDS={seed}."]))
+            raise
+        finally:
+            await db.close()
+        return machine
+
+    return play
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_the_promises_hold_after_every_move(play, db, seed):
+    machine = await play(db, seed)
+    assert machine.bank.effects
+
+
+async def test_a_seed_makes_the_same_moves_on_either_database(play, sqlite_db, postgres_db):
+    one, other = await play(sqlite_db, 0, 300), await play(postgres_db, 0, 300)
+    assert (one.trace, one.seen) == (other.trace, other.seen)
+    assert one.bank.effects
+
+
+@pytest.mark.slow
+async def test_the_moves_bring_about_every_kind_of_trouble(play, tmp_path):
+    seen = Counter()
+    for seed in range(4):
+        seen += (await play(str(tmp_path / f"{seed}.db"), seed)).seen
+    expected = {"crash", "takeover", "dropped connection", "resend", "retry", "held"}
+    expected |= {f"run {status}" for status in ("completed", "failed", "cancelled", "budget_exceeded")}
+    expected |= {f"command {end}" for end in ("succeeded", "declined", "rejected", "expired", "edited", "denied")}
+    assert expected - set(seen) == set()
