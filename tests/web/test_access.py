@@ -127,7 +127,7 @@ class Walk:
     async def state(self):
         """All that a refused request must leave as it was."""
         north = self.bank.app.operator(tenant="north")
-        done = [entry.id for entry in await north.audit(limit=1000) if entry.action != "access.refused"]
+        done = [entry.id for entry in await north.audit(limit=1000) if not entry.action.endswith(".refused")]
         return await north.runs(), await north.switches(), done
 
 

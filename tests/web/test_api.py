@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import pytest
 
+from handrail._operations import visitor
 from handrail._web import guard
 from tests.support.flows import sql
 from tests.web.clients import problem
@@ -201,6 +202,13 @@ async def test_one_tenant_cannot_take_every_place_and_a_full_server_says_when_to
     release.set()
     assert [answer.status_code for answer in await asyncio.gather(*requests)] == [202] * 3
     assert (await dana.get("/v1/flows")).status_code == 200
+
+
+async def test_readiness_does_not_wait_for_a_database_that_hangs(bank, dana, monkeypatch):
+    monkeypatch.setattr(visitor, "READY_SECONDS", 0.01)
+    monkeypatch.setattr(bank.app._runtime.db, "read", lambda *_: asyncio.Event().wait())
+    problem(await dana.get("/readyz"), 503)
+    monkeypatch.undo()
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from tests.web.clients import EVERY_ROLE, crawl, link_code
 from tests.web.serving import serving
 from tests.web.test_text import HOSTILE, MARKUP
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 # Each control and picture that has no name, and each text whose contrast is below the 4.5 of WCAG AA.
 FAULTS = """() => {

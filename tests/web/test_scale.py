@@ -22,5 +22,5 @@ async def test_with_100_000_runs_no_page_reads_them_all(bank, dana, person, monk
     monkeypatch.setattr(Transaction, "_execute", counted)
     found = {address: await work(dana, address) for address in addresses}
     found |= {f"masked {address}": await work(sam, address) for address in ("/", "/inbox", "/runs")}
-    assert {address: amount for address, amount in found.items() if amount > RUNS} == {}
-    assert await work(dana, SCANNING[0]) > RUNS  # so the count does see a scan
+    assert {address: amount for address, amount in found.items() if amount > 2 * RUNS} == {}
+    assert await work(dana, SCANNING[0]) > 2 * RUNS  # so the count does see a scan

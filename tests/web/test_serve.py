@@ -81,13 +81,14 @@ async def test_schemathesis_finds_no_server_error_and_no_answer_that_breaks_the_
     lines = [f"dictionaries.d{number}.values = {json.dumps(values)}" for number, values in enumerate(known.values())]
     lines += [f'parameters."{name}" = {{dictionary = "d{n}", probability = 0.5}}' for n, name in enumerate(known)]
     (tmp_path / "schemathesis.toml").write_text("\n".join(lines))
+    (tmp_path / "openapi.json").write_text(json.dumps(served.openapi()))
     token = await token_for(bank.app, "dana", *EVERY_ROLE, tenant="north")
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     options = f"--checks {checks} --phases coverage,fuzzing --max-examples 15 --seed 6 --suppress-health-check all"
     async with hosted(lambda _: served) as url:
         report = await asyncio.to_thread(
             execute,
-            *("run", f"{url}/v1/openapi.json", "--header", f"Authorization: Bearer {token}", *options.split()),
+            *("run", "openapi.json", "--url", url, "--header", f"Authorization: Bearer {token}", *options.split()),
             *("--request-timeout", 60, "--exclude-operation-id", "follow_run"),  # a waiting run's stream never ends
             program=tool("schemathesis", "schemathesis"),
             cwd=tmp_path,

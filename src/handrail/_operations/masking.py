@@ -70,7 +70,7 @@ def mask_for(tx: Transaction, registry: Registry, app: str, run_id: str) -> Mask
             return Mask(None)
         values += _picked(load(inputs), flow.sensitive)
     harmless = [name for name, tool in registry.tools.items() if not tool.sensitive]
-    for name, arguments, _ in following.family_calls(tx, root, but=harmless):
+    for name, arguments in following.family_calls(tx, root, but=harmless):
         tool, given = registry.tools.get(name), load(arguments)
         values += [given] if tool is None else _picked(given, tool.sensitive)
     for command in commands.of_run(tx, run_id) if run.commands else ():  # an edit is not in the journal yet

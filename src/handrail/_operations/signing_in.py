@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from handrail._core.actors import Actor, Right
 from handrail._core.errors import Forbidden, NotFound
 from handrail._core.names import check_name, folded
+from handrail._core.tools import Command
 from handrail._runtime.runtime import Runtime
 from handrail._store import audit, controls, sessions, users
 from handrail._store.sessions import LINK, SESSION
@@ -34,12 +35,14 @@ async def make_link(runtime: Runtime, maker: Actor, tenant: str, name: str) -> s
 
 
 async def first_link(runtime: Runtime, maker: Actor, tenant: str) -> str | None:
-    """A link for whoever starts the server, if listed. In a tenant that nobody runs yet, they get every right."""
+    """A link for whoever starts the server, if listed. In a tenant that nobody runs yet, they get every role."""
+    commands = (tool for tool in runtime.registry.tools.values() if isinstance(tool, Command))
+    roles = frozenset([*map(str, Right), *(command.approval.role for command in commands if command.approval)])
 
     def admit(tx: Transaction, name: str) -> bool:
         controls.change(tx)
         if users.get(tx, tenant, name) is None and not any(Right.OPERATE in u.roles for u in users.listed(tx, tenant)):
-            users.put(tx, maker, UserRow(tenant, name, frozenset(map(str, Right))))
+            users.put(tx, maker, UserRow(tenant, name, roles))
         return _listed(tx, (tenant, name)) is not None and not sessions.any_open(tx, tenant)
 
     if maker.name is None or not await runtime.db.write(admit, maker.name):

@@ -1,11 +1,12 @@
 """The operator of someone who comes over the network. It masks what they may not read, and describes the app."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from handrail._core.actors import Actor, Right
-from handrail._core.errors import Invalid
+from handrail._core.errors import Invalid, Unavailable
 from handrail._core.flows import Job
 from handrail._core.names import clean_text
 from handrail._core.records import Attention, CommandInfo, Decision, RunInfo, StepInfo, Timeline
@@ -19,6 +20,7 @@ from handrail._store import controls, following, journal, questions
 from handrail._store.transaction import Transaction
 
 Record = TypeVar("Record", RunInfo[Any], CommandInfo, Attention)
+READY_SECONDS = 5
 READS_ALL = (Right.APPROVE, Right.OPERATE, Right.AUDIT)
 
 
@@ -151,8 +153,11 @@ class Visitor(Operator):
 
 
 async def check_ready(runtime: Runtime) -> None:
-    """Raises `Unavailable` unless the database answers."""
-    await runtime.db.read(controls.current)
+    """Raises `Unavailable` unless the database answers soon. Other calls wait far longer for it to come back."""
+    try:
+        await asyncio.wait_for(runtime.db.read(controls.current), READY_SECONDS)
+    except TimeoutError:
+        raise Unavailable(f"The database has not answered in {READY_SECONDS} s.") from None
 
 
 def _finished_since(tx: Transaction, run_id: str, seen: int) -> list[StepInfo]:

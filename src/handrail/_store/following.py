@@ -1,6 +1,7 @@
 """Reads for people who follow a run, or who may see only a part of things."""
 
 from collections.abc import Callable, Collection
+from functools import lru_cache
 
 from sqlalchemy import Integer, bindparam, select
 
@@ -33,14 +34,20 @@ def family_inputs(tx: Transaction, root: str) -> list[tuple[str, str, str, str]]
     return tx.all(_INPUTS, root=root)
 
 
-def family_calls(tx: Transaction, root: str, but: Collection[str]) -> list[tuple[str, str | None, str | None]]:
-    """The name, arguments and result of the family's tool calls, other than those of the tools in `but`."""
-    query = select(steps.c.name, steps.c.arguments, steps.c.result).where(
-        steps.c.run_id.in_(select(runs.c.id).where(_IN_FAMILY)),
-        steps.c.kind.in_(["read", "command"]),
-        steps.c.name.not_in(sorted(but) or [""]),
+def family_calls(tx: Transaction, root: str, but: Collection[str]) -> list[tuple[str, str | None]]:
+    """The name and arguments of the family's tool calls, other than those of the tools in `but`."""
+    return tx.all(_calls_but(frozenset(but)), root=root)
+
+
+@lru_cache(maxsize=16)
+def _calls_but(names: frozenset[str]) -> Query:
+    return Query(
+        select(steps.c.name, steps.c.arguments).where(
+            steps.c.run_id.in_(select(runs.c.id).where(_IN_FAMILY)),
+            steps.c.kind.in_(["read", "command"]),
+            steps.c.name.not_in(sorted(names) or [""]),
+        )
     )
-    return tx.all(query, root=root)
 
 
 def proposals_for(

@@ -53,14 +53,14 @@ async def leave_for_provider(request: Request) -> Response:
 @router.get("/sign-in/callback")
 async def return_from_provider(request: Request, code: str = "", state: str = "") -> Response:
     provider, kept = _provider(request), request.cookies.get(HANDSHAKE_COOKIE, "").split(":")
+    if not code:
+        raise Forbidden("Your identity provider did not sign you in.")
     if (
         len(kept) != len(Handshake._fields)
         or not all(kept)
         or not hmac.compare_digest(kept[0].encode(), state.encode())
     ):
         raise Forbidden("This sign-in did not begin in this browser, or took too long. Sign in again.")
-    if not code:
-        raise Forbidden("Your identity provider did not sign you in.")
     identity = await provider.finish(_callback(request), code, Handshake(*kept))
     response = _enter(request, await signing_in.admit(runtime_of(request), *identity))
     set_cookie(request, response, HANDSHAKE_COOKIE, "", 0)
