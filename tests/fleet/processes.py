@@ -1,9 +1,11 @@
 """Real `handrail worker` processes on the app of shop.py."""
 
+import asyncio
 import os
 import subprocess
 import sys
 
+from tests.support.flows import eventually
 from tests.support.services import ROOT
 
 
@@ -29,8 +31,17 @@ class Processes:
         self._started.append(process)
         return process
 
-    def by_pid(self, pid):
-        return next(process for process in self._started if process.pid == pid)
+    async def up(self, shop, db, *options, **settings):
+        """Start one, and wait until it takes work."""
+        process = self.start(db, *options, **settings)
+
+        async def is_present():
+            assert process.poll() is None, self.log
+            await asyncio.sleep(0.1)
+            return await shop.value(f"SELECT count(*) FROM handrail_workers WHERE id LIKE '%:{process.pid}:%'")
+
+        await eventually(is_present, 150)
+        return process
 
     @property
     def log(self):

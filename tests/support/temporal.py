@@ -9,6 +9,9 @@ import pytest
 
 from tests.support.services import free_port, tool
 
+# Temporal is fair within each partition of a queue, so only one partition gives an order that a test can assert.
+SETTINGS = ("enableFairness=true", "numTaskqueueReadPartitions=1", "numTaskqueueWritePartitions=1")
+
 
 @pytest.fixture(scope="module")
 def temporal_address(tmp_path_factory):
@@ -21,7 +24,7 @@ def temporal_server(program, folder):
     """Yields its address. Its log is written to `folder`."""
     port = free_port()
     options = ["--headless", "--ip", "127.0.0.1", "--port", str(port), "--log-level", "error"]
-    options += ["--dynamic-config-value", "matching.enableFairness=true"]
+    options += [word for setting in SETTINGS for word in ("--dynamic-config-value", f"matching.{setting}")]
     with (folder / "log").open("wb") as log:
         server = subprocess.Popen([program, "server", "start-dev", *options], cwd=folder, stdout=log, stderr=log)
     try:

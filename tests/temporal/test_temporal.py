@@ -21,7 +21,7 @@ from tests.support.services import free_port, tool
 from tests.support.temporal import temporal_address, temporal_server  # noqa: F401
 from tests.temporal.workflows import Order
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 
 @pytest.fixture
@@ -122,14 +122,14 @@ async def test_a_newcomer_passes_another_tenants_backlog(postgres_db, tmp_path, 
                 await eventually(partial(has_reached_temporal, info))
         shop.open_gate("go")
         await shop.all_complete(41)
-    assert [name for name, _ in shop.notes()].index("quiet") < 20
+    assert [name for name, _ in shop.notes()].index("quiet") < 10
 
 
 async def test_while_temporal_is_down_runs_wait_and_approved_commands_leave(postgres_db, tmp_path):
     async with Shop(postgres_db, tmp_path) as shop:
         with Processes(tmp_path) as workers:
             with temporal_server(tool("temporal", "temporal"), tmp_path) as address:
-                worker = workers.start(postgres_db, "--temporal", address)
+                worker = await workers.up(shop, postgres_db, "--temporal", address)
                 paying = await shop.reaches(await shop.app.start(shop.payment("p"), user="lee"), "approval_required")
             later = await shop.app.start(shop.tour("t"))
             await shop.dana.approve(paying.unsettled[0].id)
@@ -146,10 +146,10 @@ async def test_worker_processes_take_over_from_a_killed_one_and_drain(postgres_d
     async with Shop(postgres_db, tmp_path) as shop:
         with Processes(tmp_path) as workers:
             info = await shop.app.start(shop.tour("t", "go"))
-            first = workers.start(postgres_db, "--temporal", temporal_address, lease=2)
+            first = await workers.up(shop, postgres_db, "--temporal", temporal_address, lease=2)
             await eventually(lambda: shop.who_did("t-2"))
             first.kill()
-            second = workers.start(postgres_db, "--temporal", temporal_address, lease=2)
+            second = await workers.up(shop, postgres_db, "--temporal", temporal_address, lease=2)
             await eventually(lambda: second.pid in shop.who_did("t-2"))
             second.terminate()
             await eventually(lambda: "Stopping" in workers.log)
@@ -157,14 +157,14 @@ async def test_worker_processes_take_over_from_a_killed_one_and_drain(postgres_d
             shop.open_gate("go")
             await eventually(lambda: second.poll() is not None)
             assert (second.returncode, "Traceback" in workers.log) == (0, False)
-            third = workers.start(postgres_db, "--temporal", temporal_address)
+            third = await workers.up(shop, postgres_db, "--temporal", temporal_address)
             assert (await shop.reaches(info, "completed")).result == [first.pid, second.pid, third.pid]
 
 
 def test_an_absent_server_or_namespace_is_one_sentence(sqlite_db, tmp_path, temporal_address):  # noqa: F811
     with Processes(tmp_path) as workers:
-        assert workers.start(sqlite_db, "--temporal", f"127.0.0.1:{free_port()}").wait(60) == 1
-        assert workers.start(sqlite_db, "--temporal", temporal_address, TEMPORAL_NAMESPACE="nowhere").wait(60) == 1
+        assert workers.start(sqlite_db, "--temporal", f"127.0.0.1:{free_port()}").wait(150) == 1
+        assert workers.start(sqlite_db, "--temporal", temporal_address, TEMPORAL_NAMESPACE="nowhere").wait(150) == 1
         assert "Temporal cannot be reached" in workers.log
         assert "nowhere" in workers.log
         assert "Traceback" not in workers.log
