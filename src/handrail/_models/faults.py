@@ -57,6 +57,9 @@ def _by_status(error: errors.ModelHTTPError, name: str, prompt: Prompt) -> Failu
         cause = "its rate limit is reached" if status == 429 else "it is busy or failing"
         billable = status in TIMED_OUT_STATUSES or error.in_stream
         return Failure(TRANSIENT, f"{answered}: {cause}.", delay=_delay(error), billable=billable)
+    if status == 400 and not error.body:
+        # While it loads, llama-server answers 503 without reading the request, and takes the rest for the next one.
+        return Failure(TRANSIENT, f"{answered} with no reason, as a server that has just restarted may.")
     if status == 404:
         return Failure(INVALID, f"{answered}: no such model there. Check its name and the server's address.")
     details = _details(error.body)
