@@ -64,7 +64,7 @@ def test_a_pages_verbs_and_flags_exist(page, cli):
 def test_a_wrong_verb_or_flag_would_be_found(cli, tmp_path):
     (tmp_path / "page.md").write_text(
         "Run `handrail frob` or `handrail status\n--json`.\n\n"
-        "```sh\nA=1 handrail run f --input '--x' \\\n  --colour | jq --raw\n$ .venv/bin/handrail tokens add x --no\n```\n"
+        "```sh\nA=1 handrail run f --input '--x' \\\n  --colour | jq --raw\n$ bin/handrail tokens add x --no\n```\n"
     )
     found = [unknown_words(cli, words) for words in Page(tmp_path / "page.md").commands()]
     assert found == [["--colour"], ["--no"], ["frob"], []]

@@ -41,7 +41,7 @@ def test_each_command_prints_what_the_tutorial_shows(monkeypatch):
         result = invoke(*words) if program == "handrail" else shell(typed)
         found = re.fullmatch(pattern_of(shown, ids), result.out + result.err, re.DOTALL)
         assert found, f"$ {typed}\n{result.out}{result.err}"
-        ids |= found.groupdict()
+        ids.update(found.groupdict())
     assert [line.split()[1:] for line in Path("refunds.txt").read_text().splitlines()] == [
         ["A-1", "40.00"],
         ["A-2", "250.00"],
