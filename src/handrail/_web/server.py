@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-import socket
 from collections.abc import Awaitable, Callable, Iterator
 
 import uvicorn
 
 from handrail._app.app import App
-from handrail._core.errors import Refused
+from handrail._bridges.hosting import listen
 from handrail._web.service import service
 
 GRACE_SECONDS = 5  # for requests in flight
@@ -37,7 +36,7 @@ async def serve(
         timeout_graceful_shutdown=GRACE_SECONDS,
     )
     server = _Server(config)
-    with _listen(host, port) as listener:
+    with listen(host, port) as listener:
         async with app:
             await announce(listener.getsockname()[1])
             serving = asyncio.create_task(server.serve([listener]))
@@ -49,10 +48,3 @@ async def serve(
             finally:
                 stop.set()
                 await serving
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise Refused(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port.") from None
