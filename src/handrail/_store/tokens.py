@@ -82,5 +82,7 @@ def holder(tx: Transaction, token_hash: str) -> UserRow | None:
 
 def _audit(tx: Transaction, actor: Actor, action: str, token: TokenRow) -> None:
     expires = instant(token.expires_at)
-    details = {"token": token.id, "name": token.name, "expires_at": expires and expires.isoformat()}
-    audit.record(tx, token.tenant, actor, action, subject=token.owner, **details)
+    until = None if expires is None else expires.isoformat()
+    audit.record(
+        tx, token.tenant, actor, action, subject=token.owner, token=token.id, name=token.name, expires_at=until
+    )

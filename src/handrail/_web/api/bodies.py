@@ -40,7 +40,7 @@ class Reject(Reason):
 
 
 class Approve(Reject):
-    edit: dict[str, Any] | None = Field(None, description="Arguments to change. That makes a new proposal instead.")
+    edit: dict[str, Any] | None = Field(default=None, description="Arguments to change, in a new proposal.")
 
 
 class Settle(Body):
