@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal
 
 from handrail._core.actors import Right
 from handrail._core.bounds import check_count
@@ -73,7 +73,7 @@ class Tenancy(Desk):
     async def set_limits(
         self, *, concurrency: int | Literal["keep"] | None = "keep", queue: int | Literal["keep"] | None = "keep"
     ) -> TenantInfo:
-        """Cap this tenant's runs at work over all workers, and bound its queue. None is no cap, or the default bound."""
+        """Cap this tenant's runs at work over all workers, and bound its queue. None: no cap, the default bound."""
         self._check_host("A tenant's limits")
         given = {"concurrency": concurrency, "queue": queue}
         changes = {name: value for name, value in given.items() if value != "keep"}
@@ -115,11 +115,10 @@ class Tenancy(Desk):
 
         def change(tx: Transaction) -> TenantInfo:
             allowances.put(tx, allowance)
-            amounts = {"cost": None if allowance.cost is None else str(allowance.cost), "tokens": allowance.tokens}
+            dollars = None if allowance.cost is None else str(allowance.cost)
+            terms: dict[str, Any] = {"per": per, "mode": mode, "cost": dollars, "tokens": allowance.tokens}
             subject = allowance.requester or allowance.tenant
-            audit.record(
-                tx, allowance.tenant, self._actor, "allowance.set", subject=subject, per=per, mode=mode, **amounts
-            )
+            audit.record(tx, allowance.tenant, self._actor, "allowance.set", subject=subject, **terms)
             return _tenants(tx, allowance.tenant)[0]
 
         return await self._db.write(change)

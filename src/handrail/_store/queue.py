@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from sqlalchemy import ColumnElement, Integer, Table, Text, bindparam, cast, false, literal, or_, select
+from sqlalchemy import BindParameter, ColumnElement, Integer, Table, Text, bindparam, cast, false, literal, or_, select
 
 from handrail._core.lifecycle import CommandStatus, Status
 from handrail._store import claims, commands, tenants
@@ -26,7 +26,9 @@ T = TypeVar("T")
 # the next death, which holds the run, does not also hold its neighbours.
 SUSPECT_STALLS = 2
 _TIMED = (CommandStatus.PROPOSED.value, CommandStatus.SENDING.value)
-_APP, _TENANT, _LIMIT = bindparam("app"), bindparam("tenant"), bindparam("most", type_=Integer)
+_APP: BindParameter[str] = bindparam("app")
+_TENANT: BindParameter[str] = bindparam("tenant")
+_LIMIT = bindparam("most", type_=Integer)
 
 
 class Skills(NamedTuple):

@@ -113,7 +113,7 @@ def _has_place(tx: Transaction, tenant: str, bound: int) -> bool:
     known: dict[str, _Estimate] = tx.memory.setdefault("queues", {})
     estimate = known.pop(tenant, None)
     if estimate is None or estimate.bound != bound or estimate.credit == 0 or estimate.until < time.monotonic():
-        length = tx.scalar(_QUEUED, tenant=tenant)
+        length: int = tx.scalar(_QUEUED, tenant=tenant)
         if 0 < bound - length <= _NEARLY_FULL:
             tx.lock(f"queue {tenant}")
             length = tx.scalar(_QUEUED, tenant=tenant)
