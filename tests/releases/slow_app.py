@@ -15,7 +15,7 @@ app.name_model("new", model("new"))
 async def door(name: str) -> int:
     folder = Path(os.environ["DOORS"])
     (folder / f"{name}.waits").touch()
-    while not (folder / "open").exists():  # noqa: ASYNC110
+    while not (folder / "open").exists():
         await asyncio.sleep(0.05)
     return os.getpid()
 

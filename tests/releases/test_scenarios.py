@@ -38,6 +38,11 @@ async def test_a_saved_run_is_redacted_joins_only_after_review_and_then_passes(a
     assert (await ops.scenarios(shop.folder))[0].needs_review
 
 
+async def test_an_accent_matches_however_it_is_composed(shop):
+    shop.scenario("a", text="caf\u00e9", result="old cafe\u0301", contains=["CAFE\u0301"])
+    assert (await shop.evaluate("base")).scenarios[0].problems == ()
+
+
 async def test_a_review_needs_a_name(shop):
     shop.scenario("a")
     with pytest.raises(HandrailError, match="Say who you are"):
@@ -55,6 +60,7 @@ async def test_sampling_takes_each_run_once(shop):
     "raw",
     [
         LINES.encode(),
+        LINES.replace("oos", " oos ").encode(),
         LINES.encode("utf-8-sig"),
         LINES.encode("utf-16"),
         LINES.replace("\n", "\r\n\r\n").encode(),
@@ -124,7 +130,24 @@ async def test_a_file_past_64_mib_is_refused(shop, tmp_path):
         await shop.ops.import_scenarios(tmp_path / "big.jsonl", folder=shop.folder)
 
 
-KEYS = st.sampled_from("name flow critical tags user inputs recorded expect step path result error review at".split())
+KEYS = st.sampled_from(
+    [
+        "name",
+        "flow",
+        "critical",
+        "tags",
+        "user",
+        "inputs",
+        "recorded",
+        "expect",
+        "step",
+        "path",
+        "result",
+        "error",
+        "review",
+        "at",
+    ]
+)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=8),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
@@ -144,7 +167,7 @@ def test_any_file_is_refused_in_words_or_survives_being_written_again(tmp_path, 
         lines = list(files.imported(file, flow="f", inputs={}, result=None, tags=(), rename={}))
         before, scenario = scenarios_in(file), files.read(file)
     except HandrailError as error:
-        assert "s.json" in str(error)  # noqa: PT017
+        assert "s.json" in str(error)
     else:
         files.write(scenario, file)
         assert (scenarios_in(file), files.read(file), len(lines)) == (before, scenario, 1)

@@ -34,4 +34,4 @@ async def test_a_tenant_sees_its_own_side_of_a_rollout_and_can_leave_the_canary(
         assert (await north.get("/v1/rollout")).json()["canary"] is None
         assert (await south.get("/v1/rollout")).json()["canary"]["runs"] == 2
     last = (await shop.moves("north"))[-1]
-    assert (last.action, last.actor, last.verified) == ("release.rolled_back", "kim", True)
+    assert (last.action, last.actor, last.details["reason"]) == ("release.rolled_back", "kim", "too terse")

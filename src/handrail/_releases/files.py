@@ -103,7 +103,7 @@ def _mapped(
         mapped["tags"] = found
     if result is not None:
         value = field(result)
-        mapped["expect"] = {"result": rename.get(value, value) if isinstance(value, str) else value}
+        mapped["expect"] = {"result": rename.get(value.strip(), value.strip()) if isinstance(value, str) else value}
     return mapped
 
 

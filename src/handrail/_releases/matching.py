@@ -1,6 +1,7 @@
 """Compares JSON values as a person who wrote one of them would."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
@@ -16,7 +17,14 @@ def fits(expected: Any, actual: Any) -> bool:
         return isinstance(actual, list) and len(expected) == len(actual) and all(map(fits, expected, actual))
     if (amount := _amount(expected)) is not None:
         return amount == _amount(actual)
+    if isinstance(expected, str) and isinstance(actual, str):
+        return composed(expected) == composed(actual)
     return type(expected) is type(actual) and bool(expected == actual)
+
+
+def composed(text: str) -> str:
+    """An accent is the same accent, whether or not it was saved as a character of its own."""
+    return unicodedata.normalize("NFC", text)
 
 
 def same(one: Any, other: Any) -> bool:

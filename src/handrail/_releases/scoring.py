@@ -11,9 +11,9 @@ from handrail._core.names import clean_text
 from handrail._core.parameters import Hook
 from handrail._core.usage import Usage
 from handrail._releases.grounding import ungrounded
-from handrail._releases.matching import fits, leaves, same
+from handrail._releases.matching import composed, fits, leaves, same
 from handrail._releases.scenarios import Expected, Scenario
-from handrail._releases.traces import TOOLS, Act, Trace
+from handrail._releases.traces import TOOLS, Act, Trace, is_turn
 
 SHOWN = 160  # characters of a value in a report
 
@@ -41,7 +41,7 @@ def mark(scenario: Scenario, trace: Trace, scorers: Mapping[str, Hook]) -> Marks
     if expect.tools is not None or expect.never:
         found["tools"] = [f"it called {name}, which it must never" for name in sorted(banned)]
         if expect.tools is not None and trace.tools != set(expect.tools):
-            found["tools"].append(f"it called {_names(trace.tools)}, not {_names(set(expect.tools))}")
+            found["tools"].append(f"the tools were {shown(sorted(trace.tools))}, not {shown(sorted(expect.tools))}")
     if expect.path is not None:
         found["path"] = _off_path(expect.path, trace.path)
     if trace.tools:
@@ -64,7 +64,7 @@ def first_difference(current: Trace, candidate: Trace, *, values: bool) -> str:
         if old is None or new is None or old.step != new.step:
             return f"step {number}: {old.step if old else 'the end'} became {new.step if new else 'the end'}"
         before, after = _decision(old), _decision(new)
-        if not same(before, after):
+        if not (same(before, after) or (_is_text(old) and _is_text(new))):
             return _changed(number, old, before, after, values=values)
     for number, (old, new) in pairs:
         if not same(old.result, new.result):
@@ -89,9 +89,12 @@ def _decision(act: Act) -> Any:
         return act.arguments if act.policy == "allow" else {"arguments": act.arguments, "policy": act.policy}
     if act.error is not None or act.kind != Kind.MODEL:
         return act.error
-    if isinstance(act.result, dict) and "calls" in act.result:
-        return act.result["calls"]
-    return "a text" if any(map(is_prose, leaves(act.result))) else act.result
+    return act.result.get("calls", act.result.get("answer")) if is_turn(act.result) else act.result
+
+
+def _is_text(act: Act) -> bool:
+    asks_for_calls = is_turn(act.result) and "calls" in act.result
+    return act.kind == Kind.MODEL and not asks_for_calls and any(map(is_prose, leaves(_decision(act))))
 
 
 def _outcome(scenario: Scenario, trace: Trace) -> list[str]:
@@ -100,9 +103,11 @@ def _outcome(scenario: Scenario, trace: Trace) -> list[str]:
         return [
             clean_text(f"it ended as {trace.status}, not {expect.status}" + (trace.stop and f": {trace.stop}"), 400)
         ]
-    text = "\n".join(map(str, leaves(trace.result))).casefold()
-    problems = [f"the result lacks {shown(words)}" for words in expect.contains if words.casefold() not in text]
-    problems += [f"the result has {shown(words)}" for words in expect.excludes if words.casefold() in text]
+    text = composed("\n".join(map(str, leaves(trace.result)))).casefold()
+    problems = [
+        f"the result lacks {shown(words)}" for words in expect.contains if composed(words).casefold() not in text
+    ]
+    problems += [f"the result has {shown(words)}" for words in expect.excludes if composed(words).casefold() in text]
     if "result" in expect.model_fields_set and not fits(expect.result, trace.result):
         problems.insert(0, f"the result is {shown(trace.result)}, not {shown(expect.result)}")
     return problems
@@ -143,7 +148,3 @@ def _own_score(name: str, scorer: Hook, scenario: Scenario, trace: Trace) -> flo
     if not (score is None or (isinstance(score, int | float) and 0 <= score <= 1)):
         raise Invalid(f"The scorer {name} gave {score!r:.80} for {scenario.name}. Return 0 to 1, or None.")
     return None if score is None else float(score)
-
-
-def _names(tools: set[str]) -> str:
-    return ", ".join(sorted(tools)) or "no tool"

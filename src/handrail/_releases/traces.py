@@ -56,7 +56,7 @@ class Trace(NamedTuple):
     def answers(self) -> list[Any]:
         """What models answered. An agent's turns before its last are calls, and no answer."""
         said = [act.result for act in self.acts if act.kind == Kind.MODEL and act.error is None]
-        return [each["answer"] if _is_turn(each) else each for each in said if not _is_turn(each) or "answer" in each]
+        return [each["answer"] if is_turn(each) else each for each in said if not is_turn(each) or "answer" in each]
 
 
 def trace_of(tx: Transaction, run: RunRow) -> Trace:
@@ -66,7 +66,7 @@ def trace_of(tx: Transaction, run: RunRow) -> Trace:
     return Trace(run.status, load(run.result), stop.message if stop else "", acts, evidence, run.usage)
 
 
-def _is_turn(result: Any) -> bool:
+def is_turn(result: Any) -> bool:
     return isinstance(result, dict) and result.keys() - {"answer", "calls"} == {"summary", "evidence"}
 
 
