@@ -74,8 +74,9 @@ class Claim:
 
     def limit_time(self, reserve: Budget | None) -> None:
         """Set the run's time limits, less what `reserve` keeps back."""
-        self._working_time = _seconds(self.budget.working_time, math.inf) - _seconds(reserve and reserve.working_time)
-        self.deadline = (self.run.deadline_at or math.inf) - _seconds(reserve and reserve.deadline)
+        working, waiting = (reserve.working_time, reserve.deadline) if reserve else (None, None)
+        self._working_time = _seconds(self.budget.working_time, math.inf) - _seconds(working)
+        self.deadline = (self.run.deadline_at or math.inf) - _seconds(waiting)
 
     def brake(self, reason: str, step: Step | None, note: str = "") -> Braked:
         """Stop the whole run. The first brake to fire is the one that is reported."""

@@ -144,7 +144,7 @@ class CommandWork(Work):
         while branch is not None:
             for name, values, command_id in reversed(branch.commands):
                 if name == original.name and all(values[k] == v for k, v in self.values.items() if k in values):
-                    return command_id
+                    return str(command_id)
             branch = branch.parent
         return None
 

@@ -103,7 +103,7 @@ def salvage(tx: Transaction, fence: Fence, progress: Progress) -> None:
 
 def _columns(run_id: str, entry: Entry) -> dict[str, object]:
     """Only those that differ from their defaults."""
-    columns = {name: value for name, value in zip(_PLAIN, entry, strict=False) if value is not None}
+    columns: dict[str, object] = {name: value for name, value in zip(_PLAIN, entry, strict=False) if value is not None}
     columns.update(_charged(entry.usage), run_id=run_id, part=str(entry.part), kind=str(entry.kind))
     return columns | {"inherited": True} if entry.inherited else columns
 
