@@ -1,6 +1,7 @@
 """The journal's entries, and which of them a retry inherits."""
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -84,18 +85,26 @@ def inheritance(journal: Sequence[Entry], *, sent: Collection[str], fresh: bool)
     child may have acted: they count as later work.
     """
     kept: list[Entry] = []
-    later: set[str] = set()  # branches, which are few, stand in for their steps
+    later: defaultdict[str, set[str]] = defaultdict(set)  # for each branch, where its later work lies
     for entry in reversed(journal):
-        if entry.step.startswith(BRAKE_BRANCH):
+        if entry.step.startswith(BRAKE_BRANCH) or (entry.part != Part.OUTCOME and entry.step not in sent):
             continue
-        branch = entry.step[: entry.step.rfind("/") + 1]
-        if entry.part != Part.OUTCOME:
-            if entry.step in sent:
-                later.add(branch)
-            continue
-        expendable = entry.error is not None or (fresh and entry.kind in (Kind.READ, Kind.CODE, Kind.MODEL))
-        if expendable and entry.error != "Rejected" and all(parallel(branch, other) for other in later):
-            continue
-        kept.append(entry._replace(turn=0, usage=NOTHING, inherited=True))
-        later.add(branch)
+        way = list(_way_to(entry.step))
+        if entry.part == Part.OUTCOME:
+            expendable = entry.error is not None or (fresh and entry.kind in (Kind.READ, Kind.CODE, Kind.MODEL))
+            relied_on = later[way[-1][0]] or not all(later[branch] <= {inner} for branch, inner in way)
+            if expendable and entry.error != "Rejected" and not relied_on:
+                continue
+            kept.append(entry._replace(turn=0, usage=NOTHING, inherited=True))
+        for branch, inner in way:
+            later[branch].add(inner)
     return kept[::-1]
+
+
+def _way_to(step: str) -> Iterator[tuple[str, str]]:
+    """Each branch that holds the step, from the root, with the fork or the named step in it that leads on."""
+    branch = ""
+    for segment in step.split("/")[:-1]:
+        yield branch, segment if "#" in segment else segment.partition(".")[0]
+        branch += f"{segment}/"
+    yield branch, ""
