@@ -140,7 +140,13 @@ def test_an_option_that_contradicts_the_file_is_refused(read):
         read(CLEAN, decimal_mark=",")
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("own", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("given", [None, "cp1252", "utf-16"])
+def test_a_unicode_file_is_read_as_such_whatever_encoding_the_other_file_needs(read, own, given):
+    assert read(CLEAN.encode(own), encoding=given) == ENTRIES
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 def test_another_encoding_is_asked_for_and_then_read(read, encoding):
     with pytest.raises(StatementError, match=r"line \d: is not UTF-8 text.*--encoding"):
         read(CLEAN.encode(encoding))

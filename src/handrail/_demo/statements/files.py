@@ -36,8 +36,9 @@ def read_entries(
     The options are needed only for a file that is refused without them, and the refusal names the one to give.
     """
     try:
-        _check_options(date_order, decimal_mark)
+        _check_options(date_order, decimal_mark, encoding)
         data = _load(Path(path))
+        encoding = _own_encoding(data) or encoding
         if _MT940_TAG.search(data[:4096]):
             return read_mt940(b"\n".join(data.splitlines()), encoding)
         return read_csv(_decode(data, encoding), date_order, decimal_mark)
@@ -46,11 +47,15 @@ def read_entries(
         raise StatementError(f"{place}: {refusal}") from None
 
 
-def _check_options(date_order: str | None, decimal_mark: str | None) -> None:
+def _check_options(date_order: str | None, decimal_mark: str | None, encoding: str | None) -> None:
     if date_order not in (None, *get_args(DateOrder)):
         raise Refusal(f"{date_order!r} is not a date order", "Give --date-order dmy, mdy or ymd")
     if decimal_mark not in (None, ".", ","):
         raise Refusal(f"{decimal_mark!r} is not a decimal mark", "Give --decimal-mark . or --decimal-mark ,")
+    try:
+        "".encode(encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise Refusal(f"{quoted(encoding or '')} is not an encoding", "Give one such as --encoding cp1252") from None
 
 
 def _load(path: Path) -> bytes:
@@ -69,14 +74,22 @@ def _load(path: Path) -> bytes:
     return data
 
 
+def _own_encoding(data: bytes) -> str | None:
+    """What the bytes themselves show. It outranks --encoding, which may be meant for the other file of the two."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    try:
+        return None if "\0" in data.decode() else "utf-8-sig"  # unmarked UTF-16 is full of NULs
+    except UnicodeError:
+        return None
+
+
 def _decode(data: bytes, encoding: str | None) -> str:
     try:
         return data.decode(encoding or "utf-8-sig")
-    except LookupError:
-        raise Refusal(f"{quoted(encoding or '')} is not an encoding", "Give one such as --encoding cp1252") from None
     except UnicodeError as error:
         raise Refusal(
             f"is not {encoding or 'UTF-8'} text",
-            "Save it as 'CSV UTF-8', or name its encoding, such as --encoding cp1252, cp1254 or utf-16",
+            "Save it as 'CSV UTF-8', or name its encoding, such as --encoding cp1252 or cp1254",
             data.count(b"\n", 0, getattr(error, "start", 0)) + 1,
         ) from None

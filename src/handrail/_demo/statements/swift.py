@@ -44,8 +44,8 @@ def _read_statement(statement: bytes, encoding: str | None, line: int) -> Iterat
         raise Refusal("this MT940 statement has no closing balance (:62F:), so it may be cut short", _AGAIN, line)
     try:
         parsed = _parse(statement, encoding)
-    except _PARSE_ERRORS as error:
-        raise _malformed(statement, encoding, line, error) from None
+    except _PARSE_ERRORS:
+        raise _malformed(statement, encoding, line) from None
     expected = len(_MOVEMENT.findall(statement))
     # The library ends an amount at any stray character, and overwrites a movement that has no type with the next.
     readable = sum(1 for movement in parsed if movement.data.get("id"))
@@ -64,10 +64,8 @@ def _parse(statement: bytes, encoding: str | None) -> Any:
     return mt940.parse(io.BytesIO(statement), encoding=encoding, options=mt940.Options.all())
 
 
-def _malformed(statement: bytes, encoding: str | None, line: int, error: Exception) -> Refusal:
+def _malformed(statement: bytes, encoding: str | None, line: int) -> Refusal:
     """The library's errors carry no position, so find the first field that fails alone."""
-    if type(error) is LookupError:
-        return Refusal(f"{encoding!r} is not an encoding", "Give one such as --encoding cp1252")
     for field in _TAG.finditer(statement):
         try:
             _parse(field[0], encoding)
