@@ -183,6 +183,53 @@ async def test_recorded_values_errors_and_timers_are_the_same_on_replay(db):
     assert seen[0][2] == ("broken failed: KeyError: 'gone'", "broken", "step_failed")
 
 
+async def test_a_sleep_until_a_time_that_has_passed_ends_at_once(sqlite_db):
+    app = App("t", db=sqlite_db)
+
+    @app.flow
+    async def job(run: Run, at: datetime) -> None:
+        await run.sleep(at - await run.now())
+
+    async with app:
+        assert (await app.run(job(datetime(2020, 1, 1, tzinfo=UTC)))).status == "completed"
+
+
+async def test_a_read_that_awaits_something_cancelled_fails_as_a_step(sqlite_db):
+    app = App("t", db=sqlite_db)
+
+    @app.read
+    async def fetch() -> None:
+        shared = asyncio.get_running_loop().create_future()
+        shared.cancel()
+        await shared
+
+    @app.flow
+    async def job(run: Run) -> str:
+        try:
+            await fetch()
+        except StepFailed as error:
+            return str(error)
+        return "fetched"
+
+    async with app:
+        assert (await app.run(job())).result == "fetch failed: CancelledError"
+
+
+async def test_the_warning_of_a_forgotten_await_names_the_command(sqlite_db):
+    app = App("t", db=sqlite_db)
+
+    @app.command
+    async def pay() -> None: ...
+
+    @app.flow
+    async def job(run: Run) -> None:
+        pay()
+
+    async with app:
+        with pytest.warns(RuntimeWarning, match="'pay' was never awaited"):
+            await app.run(job())
+
+
 async def test_storage_grows_in_step_with_the_run(db):
     app = App("t", db=db, budget=Budget(tool_calls=2000))
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Literal, ParamSpec, Protocol, TypeVar, Unpack, get_args, overload
+from types import CoroutineType
+from typing import Any, ClassVar, Generic, Literal, ParamSpec, Protocol, TypeVar, Unpack, cast, get_args, overload
 
 from typing_extensions import TypedDict
 
@@ -117,7 +118,9 @@ class Tool(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
         self._entrance()  # at once, so that a call that is never awaited is refused too
-        return self._step(args, kwargs)
+        step = cast("CoroutineType[Any, Any, R]", self._step(args, kwargs))
+        step.__qualname__ = self.name  # for Python's warning that it was never awaited
+        return step
 
     async def _step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
         result: R = await self._entrance().call(self, self.parameters.bind(args, kwargs))

@@ -312,7 +312,11 @@ class Run:
         return result
 
     async def sleep(self, duration: timedelta) -> None:
-        """Wait durably. A long sleep parks the run, which then holds no task or memory."""
+        """Wait durably. A long sleep parks the run, which then holds no task or memory.
+
+        A negative duration, as in a sleep until a time that has passed, ends at once.
+        """
+        duration = max(duration, timedelta(0)) if isinstance(duration, timedelta) else duration
         await self._gate.result(SleepWork(check_seconds(duration, "The duration of run.sleep", zero=True)))
 
     async def now(self) -> datetime:

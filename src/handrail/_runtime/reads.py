@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -94,7 +95,10 @@ class Note(Work):
 async def _outcome(step: Step, call: Awaitable[Any], used: Usage) -> Tried:
     try:
         result = await call
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
+            raise  # otherwise nobody cancelled the step: the handler awaited something that was cancelled
         raise CallFailed(classify(error)) from None
     try:
         text, _ = step.work.returns.freeze(result, "Its result")
