@@ -136,3 +136,32 @@ async def test_a_cancel_ends_every_descendant_and_a_retry_sends_only_what_was_no
         await dana.approve((await dana.approvals())[0].id)
         assert (await dana.work_on(again.id)).status == "completed"
     assert sent == [1, 2]
+
+
+async def test_a_limit_bounds_the_open_children_but_not_the_open_approvals(db):
+    app = App("family", db=db)
+
+    @app.command(approval=Approval())
+    async def pay(n: int) -> int:
+        return n
+
+    @app.flow
+    async def child(run: Run) -> str:
+        return await run.input("go", "Go on?")
+
+    @app.flow
+    async def parent(run: Run) -> list[str]:
+        return await run.map(lambda _: run.delegate(child()), range(5), limit=2)
+
+    @app.flow
+    async def payroll(run: Run) -> list[int]:
+        return await run.map(pay, range(5), limit=2)
+
+    async with app:
+        operator, info, open_at_once = app.operator(), await app.run(parent()), []
+        while asking := [each for each in (await operator.show(info.id)).children if each.status != "completed"]:
+            open_at_once.append(len(asking))
+            await operator.answer(asking[0].id, "yes")
+            info = await operator.work_on(info.id)
+        assert (open_at_once, info.result) == ([2, 2, 2, 2, 1], ["yes"] * 5)
+        assert len((await app.run(payroll())).unsettled) == 5

@@ -147,7 +147,7 @@ async def test_a_replay_and_a_retry_keep_the_winner_although_another_would_now_b
         async def mirror(n):
             await fetch(n)
             if n == 0 and "replay" not in asked:
-                await run.sleep(timedelta(hours=1))
+                await run.input("slow", "Nobody answers this.")
 
         outcomes = await run.map(mirror, range(50), limit=1, until=any_ok)
         await run.input("go", "Go on?")

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from handrail._core.bounds import check_count
 from handrail._core.errors import Invalid, StepError
+from handrail._core.lifecycle import Status
 from handrail._patterns.results import Outcome
 from handrail._runtime.branches import Branch
 from handrail._runtime.halts import Halt, Parked, Suspended, merged
@@ -35,7 +36,11 @@ class Fork:
         self._fault: Exception | None = None  # of the goal's own code
 
     async def settle(self, chosen: Iterable[int], until: Goal | None = None) -> None:
-        """Let the chosen branches end or wait, `limit` at a time."""
+        """Let the chosen branches end or wait, `limit` at a time.
+
+        One that waits for a child, a timer or the like is still at work, and keeps its place. One that waits for a
+        person gives it up, so that they are asked everything at once.
+        """
         claim, pending = self.parent.gate.claim, iter(chosen)
 
         async def work() -> None:
@@ -43,6 +48,8 @@ class Fork:
                 if claim.halt is not None or self.is_met:
                     return
                 await self._run(index)
+                if index in self._waits and self._waits[index].wait.status == Status.WAITING:
+                    return
                 if until is not None and index in self.finished and not self.is_met:
                     self._check(until, index)
 
