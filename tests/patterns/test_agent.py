@@ -93,6 +93,33 @@ async def test_a_retry_after_a_runaway_asks_the_model_again_and_sends_nothing_tw
     assert (third.result, desk.guests) == ("done", ["ann"])
 
 
+async def test_a_retry_reads_afresh_what_the_agent_was_stuck_on_and_a_further_retry_replays_that(db):
+    async with Desk(db, *[LOOK] * 6, call("look", room=2), "done") as desk:
+        first = await desk.app.run(desk.agent())
+        desk.guests.append("bo")
+        second = await desk.retry(first)
+        third = await desk.retry(second)
+    assert (first.stop.reason, second.stop.reason, third.result) == ("repeat", "repeat", "done")
+    assert desk.done == [("look", 1), ("look", 1), ("look", 2)]
+    assert desk.observed()[3] == '{"number":1,"guests":["bo"]}'
+
+
+async def test_a_command_as_a_person_edited_it_is_not_sent_again(db):
+    async with Desk(db, call("refund", amount=90), call("refund", amount=40), "done") as desk:
+        info = await desk.app.run(desk.agent())
+        await desk.dana.approve((await desk.dana.approvals())[0].id, edit={"amount": 40})
+        info = await desk.approve(info)
+    assert (info.result, desk.done) == ("done", [("refund", 40)])
+
+
+@pytest.mark.parametrize("question", [" ", "Who? " * 5000], ids=["empty", "endless"])
+async def test_a_question_that_nobody_can_be_asked_gets_a_correction(db, question):
+    script = [call("ask_person", question=each) for each in (question, "Who?")]
+    async with Desk(db, *script, max_output_tokens=30_000) as desk:
+        info = await desk.app.run(desk.agent())
+    assert (info.status, info.wait["message"]) == ("input_required", "Who?")
+
+
 async def test_a_stop_that_the_flow_caught_is_raised_again_by_a_replay_and_by_a_retry(db):
     desk = Desk(db, LOOK, LOOK, LOOK, "never asked for")
 

@@ -75,6 +75,7 @@ class _Turn:
     observations: list[str] = field(default_factory=list)
     steps: list[str] = field(default_factory=list)  # of the calls that were not repeats
     brought_news: bool = False
+    inherited: bool = False
     stop: _Stop | None = None
     goal: Any = None
 
@@ -82,7 +83,8 @@ class _Turn:
 class Agent:
     """Every decision here rests on the journal alone, so a replay comes to the same place.
 
-    Turns that a retry inherited are remembered, but neither count nor stop it: that is how it continues.
+    Turns that a retry inherited are remembered, but neither count nor stop it: that is how it continues. The turn
+    after them reads afresh, and says so in its record, since a further retry inherits that turn too.
     """
 
     def __init__(self, gate: Gate, question: Question, toolbox: Toolbox, returns: Codec, leash: Leash) -> None:
@@ -103,12 +105,15 @@ class Agent:
             decision = load(entry.result)
             if "calls" not in decision:
                 return self._gate.value(work, entry._replace(result=dump(decision["answer"])))
+            if decision.get("afresh"):
+                self._memory.refresh()
+                self._denials = 0
             calls = [self._call(recorded) for recorded in decision["calls"]]
             turn = await self._act(calls)
             reply = Reply("", tuple(call.said for call in calls), native=self._format.native)
             self._history.append(Exchange(reply, tuple(turn.observations)))
             if entry.inherited:
-                turn.stop = None
+                turn.inherited, turn.stop = True, None
             elif turn.steps:
                 self._count(turn, calls[-1])
         return turn.goal
@@ -119,7 +124,8 @@ class Agent:
             self._history[-1] = replace(self._history[-1], remark=turns.LAST_TURN)
         prompt = self._question.prompt(schema=None if self._returns.annotation is str else self._returns.schema)
         prompt = replace(prompt, history=tuple(self._history), tools=self._format.offers())
-        work = self._question.work(prompt, partial(self._format.accept, evidence=last.steps), self._returns)
+        accept = partial(self._format.accept, evidence=last.steps, afresh=last.inherited)
+        work = self._question.work(prompt, accept, self._returns)
         if last.stop is not None:
             error, call = last.stop
             return Failing(work, error, dump({"tool": call.work.name, "arguments": load(call.said.arguments)}))
@@ -179,6 +185,8 @@ class Agent:
     def _learn(self, call: _Call, entry: Entry, turn: _Turn) -> None:
         turn.steps.append(entry.step)
         turn.brought_news |= self._memory.learn(call.key, entry)
+        if entry.error is None and "edited" in entry.details:  # what was sent is not sent again either
+            self._memory.note(self._call({"tool": call.work.name, "arguments": entry.details["edited"]}).key, entry)
         if entry.error is None and call.work.tool is not None:
             self._results.append(tool_result(self._gate, call.work, entry))
         if entry.error == Denied.__name__:

@@ -33,10 +33,10 @@ class Memory:
         lapsed = entry.details.get("reason") in _LAPSED
         if acted:
             self._keep([])
-        elif lapsed or entry.kind == Kind.INPUT or entry.error == "Rejected":  # the world went on during the wait
-            self._keep([old for old, outcome in self.outcomes.items() if _stands(outcome)])
+        elif lapsed or entry.kind == Kind.INPUT or entry.error == "Rejected":
+            self.refresh()
         if not lapsed:  # which may be proposed again, with fresh evidence
-            self.outcomes[key], self._counts[key] = entry, self._counts[key] or 1
+            self.note(key, entry)
         # Different commands often answer alike, as with "ok", and yet each one is progress.
         observation = (key if entry.kind != Kind.READ else None, entry.result or entry.details.get("message"))
         is_news = observation not in self._observed
@@ -44,6 +44,13 @@ class Memory:
             self._observed = {old for old in self._observed if old[0] is not None}
         self._observed.add(observation)
         return is_news
+
+    def note(self, key: CallKey, entry: Entry) -> None:
+        self.outcomes[key], self._counts[key] = entry, self._counts[key] or 1
+
+    def refresh(self) -> None:
+        """The world went on during a wait."""
+        self._keep([key for key, outcome in self.outcomes.items() if _stands(outcome)])
 
     def _keep(self, keys: list[CallKey]) -> None:
         self.outcomes = {key: self.outcomes[key] for key in keys}

@@ -12,6 +12,7 @@ from handrail._core.parameters import Signature
 from handrail._core.values import Codec, dump, load
 from handrail._patterns.ask import answer_of
 from handrail._patterns.toolbox import Toolbox
+from handrail._runtime.waits import MAX_QUESTION
 
 ASK = "ask_person"
 LONGEST_SUMMARY = 300
@@ -42,18 +43,22 @@ class TurnFormat:
         asking = [ToolOffer(ASK, _ask_person.__doc__ or "", _ASKING.schema)] if self._can_ask else []
         return (*offers, *asking)
 
-    def accept(self, reply: Reply, evidence: list[str]) -> str:
+    def accept(self, reply: Reply, evidence: list[str], *, afresh: bool) -> str:
         """One wrong call spoils the whole reply, so that nothing of it executes."""
         if not reply.calls:
             return dump({"summary": "Answer", "evidence": evidence, "answer": load(answer_of(reply, self._returns))})
         calls = [self._checked(call) for call in reply.calls]
         summary = reply.text.strip() or f"Call {', '.join(call.name for call in reply.calls)}"
         self.native = reply.native
-        return dump({"summary": clean_text(summary, LONGEST_SUMMARY), "evidence": evidence, "calls": calls})
+        decision: dict[str, Any] = {"summary": clean_text(summary, LONGEST_SUMMARY), "evidence": evidence}
+        return dump(decision | {"calls": calls} | ({"afresh": True} if afresh else {}))
 
     def _checked(self, call: ToolCall) -> dict[str, Any]:
         if self._can_ask and call.name == ASK:
-            return _ASKING.parse(call.arguments).values
+            asked = _ASKING.parse(call.arguments).values
+            if not asked["question"].strip() or len(asked["question"]) > MAX_QUESTION:
+                raise Invalid(f"A question must have from 1 to {MAX_QUESTION:,} characters.")
+            return asked
         tool = self._toolbox.find(call.name)
         return {"tool": tool.name, "arguments": load(tool.parameters.parse(call.arguments).text)}
 
