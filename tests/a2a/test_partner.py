@@ -15,6 +15,7 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 
 from handrail import App, Approval, Run
+from handrail._store import breakers
 from handrail.a2a import Partner
 from tests.support.flows import eventually
 from tests.support.hosting import hosted
@@ -162,6 +163,15 @@ async def test_nothing_reaches_a_partner_that_is_switched_off_or_awaits_approval
         await app.operator("ops").switch_off("partner:kyc")
         assert (await app.run(ask("it"))).status == "held"
     assert agent.messages == []
+
+
+async def test_a_partner_that_stays_down_opens_its_breaker(sqlite_db, monkeypatch):
+    monkeypatch.setattr(breakers, "FIRST_COOLDOWN_SECONDS", 60)
+    app, ask = define(sqlite_db, f"http://127.0.0.1:{free_port()}")
+    async with app:
+        *declined, last = [await app.run(ask("it")) for _ in range(6)]
+    assert {info.stop.reason for info in declined} == {"declined"}
+    assert last.status == "waiting" and "circuit breaker" in last.wait["message"]
 
 
 async def test_a_partner_that_is_down_or_whose_card_points_elsewhere_is_sent_nothing(sqlite_db, agent):

@@ -9,6 +9,9 @@ from datetime import timedelta
 import pytest
 from mcp import types
 from mcp.server.lowlevel import Server as SdkServer
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
 
 from handrail import App, Approval, Call, HandrailError, Run
 from handrail.mcp import Server
@@ -199,6 +202,20 @@ async def test_a_plan_uses_a_servers_tools(shop):
 
 
 @pytest.mark.slow
+async def test_a_token_may_end_in_a_line_break_and_its_refusal_is_named(shop):
+    heard = set()
+
+    async def refusing(request):
+        heard.add(request.headers["x-key"])
+        return Response(status_code=401)
+
+    async with hosted(lambda _: Starlette(routes=[Route("/mcp", refusing, methods=["POST"])]), shop.port):
+        _, server, _ = await shop.app(headers={"X-Key": "secret\r\n"})
+    with pytest.raises(HandrailError, match=r"it answered 401\. Check the token in headers="):
+        server["look"]
+    assert heard == {"secret"}
+
+
 async def test_a_hint_removes_no_approval_and_wrong_definitions_are_refused(shop):
     async with shop.up():
         _, server, _ = await shop.app(reads=[], trust_hints=True, options={"pay": {"approval": Approval()}})
@@ -209,6 +226,7 @@ async def test_a_hint_removes_no_approval_and_wrong_definitions_are_refused(shop
         ({"reads": "look"}, "are lists"),
         ({"url": "localhost:80"}, "must be a URL"),
         ({"command": ["server"]}, "either command="),
+        ({"headers": {"X-Key": "se\ncret"}}, r"^The header X-Key of shop must be one line of ASCII text\.$"),
         ({"options": {"pay": {"once": ["id"]}}}, "not among the parameters"),
     ]:
         with pytest.raises(HandrailError, match=words):

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from handrail import App, Budget, Price, Run, Transient
+from handrail import App, Budget, Declined, Price, Run, Transient
 from handrail._store import breakers
 from handrail.testing import ScriptedModel
 from tests.support.flows import eventually, settled, skip_time
@@ -132,6 +132,16 @@ async def test_any_answer_starts_the_count_again(db, between):
         for dependency.fault in [*[Transient("busy")] * 4, between] * 2:
             assert (await app.run(app.use("read"))).status != "waiting"
     assert dependency.calls == 10
+
+
+@pytest.mark.parametrize(("cause", "calls"), [(ConnectionRefusedError(), 5), (ValueError(), 6), (None, 6)])
+async def test_a_declined_command_counts_as_a_failure_only_if_nobody_was_reached(db, cause, calls):
+    dependency = Dependency(Declined("not done"))
+    dependency.fault.__cause__ = cause
+    async with worker(db, dependency) as app:
+        for _ in range(6):
+            await app.run(app.use("command"))
+    assert dependency.calls == calls
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,13 @@ def check_url(url: str, what: str) -> str:
     return url
 
 
+def check_header(value: str, what: str) -> str:
+    """An HTTP client's own complaint would quote the value, which is a secret. One from a file ends in a line break."""
+    if not (isinstance(value, str) and value.isascii() and value.strip().isprintable()):
+        raise Invalid(f"{what} must be one line of ASCII text.")
+    return value.strip()
+
+
 def in_words(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from handrail._core.call import Call, Evidence
 from handrail._core.errors import Declined, Unavailable
-from handrail._core.failures import backoff
+from handrail._core.failures import FailureKind, backoff
 from handrail._core.instants import instant
 from handrail._core.names import clean_text
 from handrail._core.parameters import Hook
@@ -146,7 +146,9 @@ class Sender:
                 settled = await db.write(outcomes.succeeded, command.id, command.attempt, handler.result())
             except Unavailable:  # worth a second try: it is safe to repeat, and otherwise needs reconciling
                 settled = await db.write(outcomes.succeeded, command.id, command.attempt, handler.result())
-        await health.report(self.runtime, self.view.pulse, self.tool.dependencies, answered=True)
+        cause = error.__cause__ if error is not None else None  # it may be declined because nobody could be reached
+        answered = cause is None or classify(cause).kind != FailureKind.TRANSIENT
+        await health.report(self.runtime, self.view.pulse, self.tool.dependencies, answered=answered)
         return settled
 
     async def _record_late(self, handler: asyncio.Task[Success]) -> None:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, Unpack, get_args
 
 from handrail._app.app import App
-from handrail._bridges.foreign import Described, check_url
+from handrail._bridges.foreign import Described, check_header, check_url
 from handrail._core.bounds import check_seconds
 from handrail._core.digests import digest
 from handrail._core.errors import ChildFailed, Declined, Invalid, StepError, StepFailed, StepStopped
@@ -44,13 +44,12 @@ class Partner:
         self.name = check_name(name, "A partner's name")
         self._url = check_url(url, f"url= of {name}")
         check_seconds(deadline, f"deadline= of {name}")
-        if token is not None and not (token.isascii() and token.strip().isprintable()):
-            raise Invalid(f"token= of {name} has characters that no token has.")
+        token = token and check_header(token, f"token= of {name}")
         if options.get("local") or options.get("once"):
             raise Invalid(f"The partner {name} takes neither local= nor once=. Give the run a key instead.")
         self._deadline = deadline
         limit = check_seconds(options["timeout"], f"timeout= of {name}") if "timeout" in options else float("inf")
-        wire = Wire(name, url, token and token.strip(), min(CARD_SECONDS, limit / 2))
+        wire = Wire(name, url, token, min(CARD_SECONDS, limit / 2))
         options.setdefault("name", f"{name}_send")
         self.send: Command[..., Task] = Command(wire.send, self._described(wire.send), **options)
         # The next check is the retry. Real ones would use up the run's budget while the partner is away.

@@ -111,8 +111,10 @@ class Wire:
                 config = ClientConfig(False, polling=True, httpx_client=http, supported_protocol_bindings=bindings)
                 client = ClientFactory(config).create(card)
             except Exception as error:
-                words = f"{self.name} cannot be reached: {in_words(error)}"
-                raise (Declined(words) if refusal is Declined else Transient(words)) from None
+                away = Transient(f"{self.name} cannot be reached: {in_words(error)}")
+                if refusal is Declined:
+                    raise Declined(str(away)) from away  # the cause counts for the circuit breaker
+                raise away from None
             try:
                 yield client
             except A2AClientError as error:

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from handrail._app.app import App
-from handrail._bridges.foreign import check_url, in_words
+from handrail._bridges.foreign import check_header, check_url, in_words
 from handrail._core.errors import HandrailError, Invalid
 from handrail._core.failures import backoff
 from handrail._core.names import check_name
@@ -56,7 +56,7 @@ class Server:
             command and list(map(os.fspath, command)),
             env or {},
             check_url(url, f"url= of {name}") if url else None,
-            headers or {},
+            {key: check_header(value, f"The header {key} of {name}") for key, value in (headers or {}).items()},
         )
         self._app, self._reads, self._trust_hints = app, reads, trust_hints
         self._only, self._options = only, options or {}

@@ -53,10 +53,23 @@ class Address:
         else:
             # Each call has its tool's time limit, so a reply needs none here.
             limits = httpx2.Timeout(CONNECT_SECONDS, read=None)
-            async with httpx2.AsyncClient(headers=dict(self.headers), timeout=limits) as http:
+            status = 0  # of the last reply, which the SDK's errors leave out
+
+            async def note(response: httpx2.Response) -> None:
+                nonlocal status
+                status = response.status_code
+
+            hooks = {"response": [note]}
+            async with httpx2.AsyncClient(headers=dict(self.headers), timeout=limits, event_hooks=hooks) as http:
                 transport = streamable_http_client(self.url, http_client=http, max_sse_event_size=2 * MAX_VALUE_BYTES)
-                async with Client(transport, cache=None) as client:
-                    yield client
+                try:
+                    async with Client(transport, cache=None) as client:
+                        yield client
+                except Exception:
+                    if status < 400:
+                        raise
+                    remedy = "the token in headers=" if status in (401, 403) else "url= and the server's log"
+                    raise ConnectionError(f"it answered {status}. Check {remedy}") from None
 
 
 class _Session:

@@ -48,7 +48,7 @@ class Remote:
         try:
             return await self.connection.call(self.name, arguments, call.key, within)
         except NotSent as error:
-            raise Declined(str(error)) from None
+            raise Declined(str(error)) from error
 
     async def change(self) -> str | None:
         """How the live server differs from what was proposed against, if it does."""
