@@ -8,7 +8,8 @@ from decimal import Decimal
 
 import pytest
 
-from handrail import App
+from handrail import App, Run
+from handrail.testing import ScriptedModel
 from handrail.web import service
 from tests.web.bank import CARD, Address
 from tests.web.clients import Client, crawl
@@ -81,6 +82,25 @@ async def test_a_viewer_finds_a_sensitive_value_nowhere_even_where_a_model_or_an
     assert "The card ••• was charged twice." in seen[f"/runs/{paid.id}"]
     assert "Northwind Travel" in seen[f"/runs/{paid.id}"]
     assert bank.says in (await dana.page(f"/runs/{paid.id}")).text
+
+
+@BOTH_DATABASES
+@pytest.mark.parametrize("pattern", ["plan", "agent"])
+async def test_a_viewer_finds_no_sensitive_value_in_a_call_that_a_model_has_only_planned(bank, person, pattern):
+    calls = {
+        "send_card": {"to": {"street": "Quay 1", "city": "Hull"}, "express": False, "copies": 1},
+        "find_payment": {"payment": "pay_7", "card": CARD},
+    }
+    plan = {"steps": [{"id": name, "tool": name, "arguments": given} for name, given in calls.items()]}
+    model = ScriptedModel(plan if pattern == "plan" else [ScriptedModel.call(n, **given) for n, given in calls.items()])
+
+    @bank.app.flow
+    async def help_out(run: Run) -> None:
+        await getattr(run, pattern)("clerk", "Help.", tools=[bank.app._registry.tools[n] for n in calls], model=model)
+
+    waiting = await bank.run(help_out())
+    seen = (await (await person("sam", "viewer")).get(f"/v1/runs/{waiting.id}/timeline")).text
+    assert (waiting.status, "pay_7" in seen, CARD in seen) == ("approval_required", True, False)
 
 
 @pytest.mark.slow

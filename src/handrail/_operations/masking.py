@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from handrail._core.registry import Registry
 from handrail._core.tools import MASK
 from handrail._core.values import load
+from handrail._patterns.toolbox import shown_name
 from handrail._store import commands, following, runs
 from handrail._store.transaction import Transaction
 
@@ -75,7 +76,18 @@ def mask_for(tx: Transaction, registry: Registry, app: str, run_id: str) -> Mask
         values += [given] if tool is None else _picked(given, tool.sensitive)
     for command in commands.of_run(tx, run_id) if run.commands else ():  # an edit is not in the journal yet
         values += _picked(load(command.arguments), load(command.sensitive))
-    return Mask(values)
+    return Mask([*values, *_intended(tx, registry, root)])
+
+
+def _intended(tx: Transaction, registry: Registry, root: str) -> Iterator[Any]:
+    """A plan or an agent's turn shows the arguments of calls that have not been made, and may never be."""
+    marked = {shown_name(name): tool.sensitive for name, tool in registry.tools.items() if tool.sensitive}
+    for decision in following.family_decisions(tx, root) if marked else ():
+        calls = decision.get("calls") or decision.get("steps")
+        for call in calls if isinstance(calls, list) else ():
+            match call:
+                case {"tool": str(name), "arguments": dict(given)}:
+                    yield from _picked(given, marked.get(shown_name(name), ()))
 
 
 def _picked(given: dict[str, Any] | None, names: Iterable[str]) -> list[Any]:

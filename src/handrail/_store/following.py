@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from functools import lru_cache
+from typing import Any
 
 from sqlalchemy import Integer, bindparam, select
 
@@ -22,6 +23,12 @@ _FINISHED = Query(
 )
 _IN_FAMILY = (runs.c.id == bindparam("root")) | (runs.c.root_id == bindparam("root"))
 _INPUTS = Query(select(runs.c.app, runs.c.flow, runs.c.version, runs.c.inputs).where(_IN_FAMILY))
+_OF_FAMILY = steps.c.run_id.in_(select(runs.c.id).where(_IN_FAMILY))
+_DECISIONS = Query(
+    select(steps.c.result).where(
+        _OF_FAMILY, steps.c.kind == "model", steps.c.part == Part.OUTCOME.value, steps.c.result.like('{%"tool":%')
+    )
+)
 
 
 def finished_since(tx: Transaction, run_id: str, seen: int) -> list[str]:
@@ -39,11 +46,16 @@ def family_calls(tx: Transaction, root: str, but: Collection[str]) -> list[tuple
     return tx.all(_calls_but(frozenset(but)), root=root)
 
 
+def family_decisions(tx: Transaction, root: str) -> list[dict[str, Any]]:
+    """Those answers of the family's models that may name a tool, as an agent's turn or a plan does."""
+    return [load(result) for (result,) in tx.all(_DECISIONS, root=root)]
+
+
 @lru_cache(maxsize=16)
 def _calls_but(names: frozenset[str]) -> Query:
     return Query(
         select(steps.c.name, steps.c.arguments).where(
-            steps.c.run_id.in_(select(runs.c.id).where(_IN_FAMILY)),
+            _OF_FAMILY,
             steps.c.kind.in_(["read", "command"]),
             steps.c.name.not_in(sorted(names) or [""]),
         )
