@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 from sqlalchemy import text
 
-from handrail import App, Call, Declined, Denied, HandrailError, Run
+from handrail import App, Approval, Call, Declined, Denied, HandrailError, Run
 from tests.support.flows import eventually, everything_stored, settled, skip_time, sql
 from tests.support.refunds import Refunds
 
@@ -46,6 +46,44 @@ async def test_not_found_counts_only_after_the_window_for_the_reconciler_and_for
         shop.before_paying = shop.after_paying
         assert (await settled(shop.app, await shop.dana.retry(info.id))).status == "completed"
         assert shop.paid == [("p1", 50)]
+
+
+@pytest.mark.parametrize("declared", [{}, {"return": None}])
+@pytest.mark.parametrize(
+    ("answer", "status"),
+    [(True, "succeeded"), (False, "declined"), (None, "declined"), ([], "unknown"), (0, "unknown")],
+)
+async def test_an_empty_lookup_never_passes_for_a_success(sqlite_db, declared, answer, status):
+    app = App("t", db=sqlite_db)
+
+    async def mail():
+        raise TimeoutError
+
+    mail.__annotations__ = declared
+    mail = app.command(mail)
+    mail.reconcile(lambda: answer)
+
+    @app.flow
+    async def job(run: Run) -> None:
+        await mail()
+
+    async with app:
+        (command,) = (await app.run(job())).unsettled
+        skip_time(app, 700)
+        assert (await app.operator().reconcile(command.id)).status == status
+
+
+async def test_the_operator_sees_what_the_last_lookup_said_and_the_audit_has_each_answer_once(shop):
+    shop.before_paying = raising(TimeoutError())
+    (command,) = (await shop.request(50)).unsettled
+    for _ in range(3):
+        asked = await shop.dana.reconcile(command.id)
+    assert asked.reason == "TimeoutError; since then, the last lookup did not find it"
+    shop.refund.reconcile(raising(KeyError("token")))
+    await shop.dana.reconcile(command.id)
+    (item,) = await shop.dana.status()
+    assert "(TimeoutError; since then, the last lookup failed: KeyError: 'token')" in item.message
+    assert len(await shop.dana.audit(action="command.looked_up")) == 2
 
 
 async def test_without_a_reconciler_a_person_settles_with_evidence(db, tmp_path):
@@ -203,3 +241,25 @@ async def test_a_compensation_is_a_command_of_its_own_linked_to_what_it_undoes(d
         commands = {(c.command, c.arguments["seat"]): c for c in (await app.operator().show(info.id)).commands}
     assert (info.status, len(commands)) == ("completed", 3)
     assert commands["unbook", "1a"].compensates == commands["book", "1a"].id
+
+
+async def test_an_edit_cannot_turn_a_compensation_on_something_else(db):
+    app = App("t", db=db)
+
+    @app.command(once=["seat"])
+    async def book(seat: str) -> None: ...
+
+    @app.command(compensates=book, approval=Approval())
+    async def unbook(seat: str, fee: int) -> None: ...
+
+    @app.flow
+    async def job(run: Run) -> None:
+        await book("1a")
+        await unbook("1a", 10)
+
+    async with app:
+        (proposal,), dana = (await app.run(job())).unsettled, app.operator("dana")
+        await dana.add_user("dana", roles=["approver"])
+        with pytest.raises(HandrailError, match="cannot change seat"):
+            await dana.approve(proposal.id, edit={"seat": "9z"})
+        assert (await dana.approve(proposal.id, edit={"fee": 0})).approval.compensates == proposal.compensates

@@ -78,10 +78,11 @@ class Approving(Desk):
         arguments = tool.parameters.with_defaults(arguments)
         if digest_of(arguments.values) == old.digest:
             return None
-        if once_identity(tool, arguments.values) != once_identity(tool, tool.parameters.parse(old.arguments).values):
-            raise Refused(
-                f"An edit cannot change {', '.join(tool.once)}, which is the command's key. Reject it instead."
-            )
+        before = tool.parameters.parse(old.arguments).values
+        for keyed in filter(None, (tool, tool.compensates)):
+            if once_identity(keyed, arguments.values) != once_identity(keyed, before):
+                key = ", ".join(keyed.once)
+                raise Refused(f"An edit cannot change {key}, which is the key of {keyed.name}. Reject it instead.")
         requester = await self._db.read(users.get, old.tenant, old.requester)
         verdict = judge(self._runtime.policy, tool, arguments.values, old.proposed_by, old, requester)
         same = {name: getattr(old, name) for name in CommandRow._fields if name not in CommandRow._field_defaults}

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import random
+from typing import Any
 
+from handrail._core.errors import Invalid
 from handrail._core.failures import backoff
 from handrail._core.lifecycle import CommandStatus
 from handrail._runtime import health
 from handrail._runtime.sender import Sender
 from handrail._store import outcomes
 from handrail._store.commands import CommandRow
+from handrail._store.outcomes import Success
 from handrail._telemetry import hooks
 from handrail._tools import classify
 
@@ -23,19 +26,15 @@ async def reconcile(sender: Sender) -> CommandRow:
     finding, absent = None, False
     if tool.reconciler is not None:
         try:
-            found = await sender.ask(tool.reconciler)
-            # A command that returns nothing has no result to be found, so its lookup says True or False.
-            without_result = tool.returns.annotation is type(None)
-            absent = found is None or (without_result and found is False)
-            success = None if absent else sender.success(None if without_result else found)
+            success = _read_answer(sender, await sender.ask(tool.reconciler))
         except Exception as error:
-            finding = f"the lookup failed: {classify(error).message}"
+            finding = f"the last lookup failed: {classify(error).message}"
         else:
             if success is not None:
                 settled = await db.write(outcomes.succeeded, command.id, command.attempt, success, outcome="found")
                 await health.report(sender.runtime, sender.view.pulse, tool.dependencies, answered=True)
                 return settled
-            finding = "not found"
+            finding, absent = "the last lookup did not find it", True
     may_resend = tool.idempotent and command.attempt < MAX_SENDS
     if may_resend:
         after = await sender.send()
@@ -50,3 +49,13 @@ async def reconcile(sender: Sender) -> CommandRow:
     due_at = min(due_at, settles_at + 0.01) if absent else due_at
     again = tool.reconciler is not None or may_resend
     return await db.write(outcomes.look_again, command.id, command.attempt, due_at if again else None, finding)
+
+
+def _read_answer(sender: Sender, found: object) -> Success | None:
+    """None: not found. Where no declared type tells a result from a "no", nothing empty may pass for a success."""
+    declared = sender.tool.returns.annotation
+    if found is None or (found is False and declared in (type(None), Any)):
+        return None
+    if not found and declared in (type(None), Any):
+        raise Invalid(f"it returned {found!r}. Return None if the effect is not there.")
+    return sender.success(None if declared is type(None) else found)

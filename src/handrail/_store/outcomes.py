@@ -8,6 +8,8 @@ from handrail._store import commands
 from handrail._store.commands import CommandRow
 from handrail._store.transaction import Transaction
 
+_SINCE = "; since then, "  # parts why an outcome is unknown from what the latest lookup found
+
 
 class Success(NamedTuple):
     result: str
@@ -84,9 +86,11 @@ def look_again(tx: Transaction, command_id: str, attempt: int, due_at: float | N
     command, _ = commands.lock(tx, command_id)
     if command.status != CommandStatus.UNKNOWN or command.attempt != attempt:
         return command
-    if finding is not None:
+    reason = command.reason or ""
+    if finding is not None and not reason.endswith(_SINCE + finding):  # the same answer again is no news
         commands.note(tx, command, SYSTEM, "command.looked_up", attempt=attempt, finding=finding)
-    return commands.update(tx, command, due_at=due_at, checks=command.checks + 1)
+        reason = reason.partition(_SINCE)[0] + _SINCE + finding
+    return commands.update(tx, command, due_at=due_at, checks=command.checks + 1, reason=reason)
 
 
 def acknowledge(tx: Transaction, actor: Actor, command_id: str, evidence: str) -> CommandRow:
