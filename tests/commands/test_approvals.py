@@ -104,6 +104,14 @@ async def test_expiry_fails_closed_while_no_worker_is_up_and_a_retry_brings_fres
     assert [item.kind for item in await shop.dana.status()] == ["approval"]
 
 
+async def test_an_expired_proposal_leaves_the_status_once_another_run_has_raised_it(shop):
+    info = await shop.request()
+    skip_time(shop.app, 9 * HOUR)
+    await settled(shop.app, info)
+    await shop.request()
+    assert [item.kind for item in await shop.dana.status()] == ["approval"]
+
+
 async def test_rejected_stays_rejected_when_the_threshold_is_raised(shop):
     info = await shop.request()
     await shop.dana.reject(info.unsettled[0].id)

@@ -129,8 +129,19 @@ async def test_a_drain_lets_begun_runs_finish_and_a_tenants_switch_spares_the_ot
     await shop.omar.switch_off("runs", drain=True)
     new = await shop.request(50, "p2")
     assert (new.status, (await settled(shop.app, begun)).status) == ("held", "completed")
-    await shop.app.operator("eve", tenant="other").switch_off("commands")
+    assert (await shop.omar.audit(action="switch.off"))[0].details["drain"] is True
     await shop.omar.switch_on("runs")
+    assert await shop.omar.status() == []  # it waits for a worker now, and not for a person
+    await shop.app.operator("eve", tenant="other").switch_off("commands")
     assert (await settled(shop.app, new)).status == "completed"
     with pytest.raises(HandrailError, match="is not a switch"):
         await shop.omar.switch_off("comands")
+
+
+@pytest.mark.parametrize(
+    ("roles", "complaint"), [(["finance", "fnance"], "no role fnance.*Their roles: finance"), ("finance", "is a list")]
+)
+async def test_a_mistyped_role_does_not_pass_for_a_revoked_one(shop, roles, complaint):
+    with pytest.raises(HandrailError, match=complaint):
+        await shop.omar.remove_user("dana", roles=roles)
+    assert {user.roles for user in await shop.omar.users()} == {("finance",)}

@@ -11,7 +11,7 @@ from handrail._core.values import load
 from handrail._operations.desk import LOOK
 from handrail._operations.governing import Governing
 from handrail._operations.reconciling import doubtful
-from handrail._store import lists, runs
+from handrail._store import commands, lists, runs
 from handrail._store.commands import CommandRow
 from handrail._store.lists import RunFilter
 from handrail._store.runs import RunRow
@@ -38,7 +38,8 @@ def _items(tx: Transaction, tenant: str | None) -> Iterator[Attention]:
             message = f"{command.consequence}: outcome unknown ({command.reason})"
             yield _about(command, "unknown", message, f"handrail reconcile {command.id}")
     for run in lists.find_runs(tx, RunFilter(tenant=tenant, status=Status.HELD), EACH):
-        yield _held(run)
+        if run.wait_reason != "switch" or run.due_at is None or run.due_at > tx.now:  # or it awaits only a worker
+            yield _held(run)
     proposed = lists.soonest_to_expire(tx, tenant, EACH)
     for command in proposed:
         if (expires_at := command.expires_at or 0.0) > tx.now:
@@ -51,7 +52,8 @@ def _items(tx: Transaction, tenant: str | None) -> Iterator[Attention]:
     for command in [*lapsed, *lists.recently_expired(tx, tenant, tx.now - RECENT_SECONDS, EACH)]:
         asker = runs.get(tx, command.run_id)
         root = (asker.root_id or asker.id) if asker else None
-        if root and runs.by_key(tx, command.app, command.tenant, f"retry/{root}") is None:
+        raised_again = command.live_key is None and commands.holder(tx, command.key) is not None
+        if root and not raised_again and runs.by_key(tx, command.app, command.tenant, f"retry/{root}") is None:
             yield _about(command, "expired", f"{command.consequence}: expired unsent", f"handrail retry {root}")
     for run in lists.find_runs(tx, RunFilter(tenant=tenant, status=Status.INPUT_REQUIRED), EACH):
         if run.due_at is None or run.due_at > tx.now:

@@ -58,8 +58,8 @@ class Governing(Desk):
     async def add_user(self, name: str, *, roles: Iterable[str] = (), notify: Iterable[str] = ()) -> UserInfo:
         """Add a user, or add roles to one. `notify` replaces the URLs to which their notices go."""
         self._check_directory()
-        if isinstance(roles, str) or isinstance(notify, str):
-            raise Invalid("roles and notify are lists.")
+        if isinstance(notify, str):
+            raise Invalid("notify is a list of URLs.")
         given = UserRow(self._tenant, folded(name, "A user's name"), _roles(roles), check_urls(notify))
 
         def add(tx: Transaction) -> UserRow:
@@ -81,6 +81,9 @@ class Governing(Desk):
             old = users.get(tx, tenant, name)
             if old is None or old.removed:
                 raise NotFound(f"The tenant {tenant} has no user {name}. `handrail users` lists them.")
+            if dropped and not dropped <= old.roles:  # a mistyped role must not pass for a revoked one
+                lacked, held = " or ".join(sorted(dropped - old.roles)), ", ".join(sorted(old.roles)) or "none"
+                raise NotFound(f"{name} has no role {lacked}, so nothing was changed. Their roles: {held}.")
             new = UserRow(tenant, name, removed=True) if dropped is None else old._replace(roles=old.roles - dropped)
             users.put(tx, self._actor, new)
             if new.removed:
@@ -101,6 +104,8 @@ class Governing(Desk):
 
 
 def _roles(roles: Iterable[str]) -> frozenset[str]:
+    if isinstance(roles, str):
+        raise Invalid(f"roles is a list: write [{roles!r}].")
     return frozenset(folded(role, "A role") for role in roles)
 
 

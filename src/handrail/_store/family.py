@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from handrail._core.lifecycle import CommandStatus, Status
+from handrail._core.lifecycle import UNSENT, CommandStatus, Status, Withdrawal
 from handrail._store import commands, runs
 from handrail._store.runs import RunRow
 from handrail._store.transaction import Transaction
@@ -26,4 +26,14 @@ def state(tx: Transaction, run_id: str) -> State | None:
         [(command.id, command.name) for command in asked if command.due_at is not None and command.due_at <= tx.now],
         any(member.status == Status.RUNNING for member in members)
         or any(command.status == CommandStatus.SENDING for command in asked),
+    )
+
+
+def has_expired(tx: Transaction, run: RunRow) -> bool:
+    """Whether a proposal of theirs has run out of time, though no worker may have been up to say so."""
+    return any(
+        command.withdrawal == Withdrawal.EXPIRED or (command.status in UNSENT and command.expires_at <= tx.now)
+        for member in (run, *runs.descendants(tx, run))
+        for command in commands.of_run(tx, member.id)
+        if command.expires_at is not None
     )

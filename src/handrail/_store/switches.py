@@ -22,7 +22,7 @@ def turn_off(tx: Transaction, actor: Actor, target: str, tenant: str | None, rea
     )
     if was_off:  # a pause may have become a drain
         runs.wake_watchers(tx)
-    _audit(tx, actor, "switch.off", target, tenant, reason)
+    _audit(tx, actor, "switch.off", target, tenant, reason, drain=drain)
 
 
 def turn_on(tx: Transaction, actor: Actor, target: str, tenant: str | None, reason: str) -> bool:
@@ -40,6 +40,8 @@ def _remove(tx: Transaction, target: str, tenant: str | None) -> bool:
     return bool(tx.run(table.delete().filter_by(target=target, tenant=tenant or EVERY_TENANT)))
 
 
-def _audit(tx: Transaction, actor: Actor, action: str, target: str, tenant: str | None, reason: str) -> None:
-    scope = "this tenant" if tenant else "every tenant"
-    audit.record(tx, tenant or DEFAULT_TENANT, actor, action, subject=target, reason=reason, scope=scope)
+def _audit(
+    tx: Transaction, actor: Actor, action: str, target: str, tenant: str | None, reason: str, *, drain: bool = False
+) -> None:
+    scope, chain = "this tenant" if tenant else "every tenant", tenant or DEFAULT_TENANT
+    audit.record(tx, chain, actor, action, subject=target, reason=reason, scope=scope, drain=drain or None)
