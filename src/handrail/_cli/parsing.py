@@ -4,13 +4,12 @@ import json
 import re
 import sys
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from handrail._core.budget import DURATIONS, Budget, load_budget
 from handrail._core.errors import Invalid
-from handrail._core.values import parse_json
+from handrail._core.values import load_exactly, parse_json
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhd])", re.IGNORECASE)
@@ -28,7 +27,7 @@ def text_of(given: str) -> str:
 
 def json_value(text: str, what: str) -> Any:
     parse_json(text, what)
-    return json.loads(text, parse_float=_number)
+    return load_exactly(text)
 
 
 def json_object(text: str, what: str) -> dict[str, Any]:
@@ -79,8 +78,3 @@ def _limit(pair: str) -> tuple[str, object]:
 def _seconds(text: str) -> float | None:
     span = _SPAN.fullmatch(text.strip())
     return float(span[1]) * _UNITS[span[2].lower()] if span else None
-
-
-def _number(text: str) -> float | Decimal:
-    """A float, unless that would lose a digit."""
-    return float(text) if Decimal(repr(float(text))) == Decimal(text) else Decimal(text)

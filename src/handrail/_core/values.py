@@ -2,6 +2,7 @@
 
 import json
 import re
+from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -15,6 +16,7 @@ MAX_VALUE_BYTES = 16 * 2**20
 MAX_DEPTH = 100
 CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
 _MASKED_SECRET = b'"**********"'
+_LONG_NUMBER = re.compile(r"[\d.]{17}")  # a float keeps any 15 digits
 _ENCODER = json.JSONEncoder(separators=(",", ":"), default=pydantic_core.to_jsonable_python)
 
 
@@ -80,7 +82,13 @@ class Codec:
     def accept(self, text: str, what: str) -> tuple[str, Any]:
         """Like `freeze`, for JSON from a person or a model."""
         parse_json(text, what)
+        if self._has_decimal and _LONG_NUMBER.search(text):
+            text = dump(load_exactly(text))  # quoted, as pydantic reads a bare number through a float
         return self.freeze(self.decode(text, what), what)
+
+    @cached_property
+    def _has_decimal(self) -> bool:
+        return "'type': 'decimal'" in repr(self._adapter.core_schema)
 
 
 def codec_for(annotation: Any) -> Codec:
@@ -120,6 +128,11 @@ def parse_json(text: str, what: str) -> Any:
 def load(text: str | None) -> Any:
     """Plain values from JSON that Handrail stored."""
     return None if text is None else json.loads(text)
+
+
+def load_exactly(text: str) -> Any:
+    """Like `load`, with a `Decimal` wherever a float would lose a digit."""
+    return json.loads(text, parse_float=lambda n: float(n) if Decimal(repr(float(n))) == Decimal(n) else Decimal(n))
 
 
 def dump(value: object) -> str:
