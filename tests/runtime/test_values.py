@@ -10,9 +10,10 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import pytest
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr
 
 from handrail import App, Run
+from handrail.testing import ScriptedModel
 from tests.support.flows import settled
 
 
@@ -132,6 +133,7 @@ async def test_a_blocking_handler_times_out_while_the_loop_and_the_lease_live_on
         watching = asyncio.create_task(rival.work())
         info = await app.run(app.flow(job)())
         watching.cancel()
+        assert "1.6 s, set by timeout=" in info.stop.message
         await asyncio.wait([watching])
     release.set()
     assert (info.status, info.stop.reason, calls) == ("budget_exceeded", "step_timeout", [1])
@@ -157,3 +159,20 @@ def test_a_wrong_definition_is_refused_where_it_is_written(define, complaint):
 
 
 def pay(amount: Decimal) -> None: ...
+
+
+async def test_a_long_number_from_a_person_or_a_model_keeps_every_digit_as_a_decimal(sqlite_db):
+    digits = "1.234567890123456789"
+    app = App("t", db=sqlite_db, model=ScriptedModel(lambda prompt: digits))
+
+    class Payment(BaseModel):
+        amount: Decimal
+        rate: float
+
+    @app.flow
+    async def job(run: Run, payment: Payment) -> tuple[Decimal, float, Decimal]:
+        return payment.amount, payment.rate, await run.ask("amount", "How much?", returns=Decimal)
+
+    async with app:
+        info = await app.run(job.from_json(f'{{"payment": {{"amount": {digits}, "rate": {digits}}}}}'))
+    assert info.result == (Decimal(digits), float(digits), Decimal(digits))

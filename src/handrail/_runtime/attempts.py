@@ -92,7 +92,9 @@ class Attempted(Work):
                     step.entry(Part.ATTEMPT, usage=held, message=failure.message, **details), (brake, "")
                 ), True
             if not attempt.standbys:
-                stopped = StepStopped(f"{self.name} gave no answer within its {limit:g} s", reason="step_timeout")
+                source = ", set by timeout= and not by the budget" if self.tool and self.tool.timeout == limit else ""
+                message = f"{self.name} gave no answer within its {limit:g} s{source}"
+                stopped = StepStopped(message, reason="step_timeout")
                 return Tried(step.failure(stopped, usage=held, **details)), False
         used = held if failure.billable else Usage(held.model_calls, held.tool_calls, retries=held.retries)
         entry = self._failed(claim, step, failure, used, attempt)
