@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import Counter
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
 
-from handrail import App, Budget, HandrailError, Overloaded, Price, Run
+from handrail import App, Approval, Budget, HandrailError, Overloaded, Price, Run
 from handrail.testing import ScriptedModel
 from tests.fleet.shop import Shop, working
 from tests.support.flows import eventually, settled, skip_time
@@ -249,3 +250,36 @@ async def test_the_largest_limits_fit_the_database(db):
         await app.operator("dana").set_limits(concurrency=10**9, queue=10**9)
         await app.operator("dana").set_allowance(per="month", cost=Decimal(9_000_000), tokens=10**18)
         assert (await settled(app, await app.start(talk()))).status == "completed"
+
+
+@pytest.mark.parametrize("approved", [True, False])
+async def test_one_tenants_slow_commands_do_not_delay_anothers(db, approved):
+    app, slow, go = App("a", db=db), [], asyncio.Event()
+
+    @app.command(timeout=timedelta(minutes=5))
+    async def export() -> None:
+        slow.append(1)
+        await go.wait()
+
+    @app.command(approval=Approval(role="finance") if approved else None)
+    async def pay() -> None: ...
+
+    @app.flow
+    async def exporting(run: Run) -> None:
+        await run.gather(*(export() for _ in range(40)))
+
+    @app.flow
+    async def paying(run: Run) -> None:
+        await pay()
+
+    async with app, working(app):
+        dana = app.operator("dana", tenant="quiet")
+        await dana.add_user("dana", roles=["finance"])
+        await app.start(exporting(), tenant="noisy")
+        await eventually(lambda: len(slow) >= 32)
+        await app.start(paying(), tenant="quiet")
+        if approved:
+            await dana.approve((await eventually(dana.approvals))[0].id)
+        await eventually(lambda: dana.runs(status="completed"), 30)
+        assert len(slow) == 32
+        go.set()

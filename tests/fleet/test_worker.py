@@ -1,5 +1,6 @@
 """How one worker paces itself."""
 
+import asyncio
 from datetime import timedelta
 
 from handrail import App, Approval, Call, Run
@@ -45,3 +46,26 @@ async def test_a_command_that_was_sent_between_its_claim_and_its_turn_keeps_its_
             assert (await eventually(lambda: turns))[0] == ("unknown", 0)
         skip_time(app, 60)
         assert ((await settled(app, info)).result, len(lookups)) == ("found", 1)
+
+
+async def test_a_process_that_is_closing_begins_no_command_that_it_might_have_to_cut_off(sqlite_db):
+    app, begun = App("a", db=sqlite_db), []
+
+    @app.command(timeout=timedelta(minutes=5))
+    async def export() -> None:
+        begun.append(1)
+        await go.wait()
+
+    @app.flow
+    async def exporting(run: Run) -> None:
+        await run.gather(*(export() for _ in range(40)))
+
+    go = asyncio.Event()
+    async with app:
+        info = await app.start(exporting())
+        async with working(app):
+            await eventually(lambda: len(begun) == 32 and len(app._runtime.dispatcher.attending) == 40)
+        asyncio.get_running_loop().call_later(0.5, go.set)
+    assert len(begun) == 32
+    async with app:
+        assert ((await settled(app, info)).status, len(begun)) == ("completed", 40)

@@ -8,6 +8,7 @@ import contextvars
 import logging
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from handrail._core.errors import Unavailable
 from handrail._core.lifecycle import CommandStatus
@@ -22,14 +23,15 @@ if TYPE_CHECKING:
     from handrail._runtime.runtime import Runtime
 
 log = logging.getLogger("handrail")
-POOL_SIZE = 32
+POOL_SIZE = 32  # for each tenant, so that none waits behind another's slow provider
 CLOSING_SECONDS = 5.0
 
 
 class Dispatcher:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._pool = asyncio.Semaphore(POOL_SIZE)
+        self._pools: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._closing = False
         self.attending: dict[str, asyncio.Task[CommandRow]] = {}
         self._stragglers: set[asyncio.Task[Any]] = set()
 
@@ -56,6 +58,7 @@ class Dispatcher:
 
     async def close(self) -> None:
         """A command that is cut off here stays `sending`, and becomes unknown when its lease lapses."""
+        self._closing = True
         if self.attending:
             await asyncio.wait(self.attending.values(), timeout=CLOSING_SECONDS)
         if tasks := [*self.attending.values(), *self._stragglers]:
@@ -68,8 +71,11 @@ class Dispatcher:
             view = await self._view(command_id)
             if not self._is_due(view, claimed):
                 return view.command
-            waited = self._pool.locked()
-            async with self._pool:
+            pool = self._pools.setdefault(view.command.tenant, asyncio.Semaphore(POOL_SIZE))
+            waited = pool.locked()
+            async with pool:
+                if waited and self._closing:  # left for another worker, as this one might have to cut it off
+                    return view.command
                 return await self._act(await self._view(command_id) if waited else view)
         finally:
             del self.attending[command_id]
