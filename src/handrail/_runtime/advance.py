@@ -9,7 +9,7 @@ import traceback
 from typing import Any
 
 from handrail._core.digests import short_hash
-from handrail._core.errors import HandrailError, Invalid, StepError, Unavailable
+from handrail._core.errors import HandrailError, StepError, Unavailable
 from handrail._core.flows import Flow
 from handrail._core.instants import earliest
 from handrail._core.lifecycle import Status
@@ -18,8 +18,7 @@ from handrail._core.stops import BRAKES, Stop, load_stop
 from handrail._runtime.claim import Claim, stop_at
 from handrail._runtime.gate import Gate
 from handrail._runtime.halts import Aborted, Braked, Halt, Lost, Parked
-from handrail._runtime.playing import Returned, explain_brake, play
-from handrail._runtime.replay import divergence
+from handrail._runtime.playing import Returned, call_flow, explain_brake, play
 from handrail._runtime.runtime import Runtime
 from handrail._store import claims, endings, journal
 from handrail._store.claims import Claimed
@@ -89,12 +88,7 @@ async def _flow(gate: Gate, flow: Flow[..., Any]) -> str:
     if not begun and (switch := await claim.switch_against((), begun=False)):
         claim.check_going(None)
         raise claim.held_by(switch)
-    try:
-        inputs = flow.parameters.parse(run.inputs).values
-    except Invalid as error:
-        raise divergence("its start", run.inputs, str(error)) from None
-    result = await flow.function(claim.runtime.handle(gate), **inputs)
-    return flow.parameters.returns.freeze(result, f"The result of {flow.name}")[0]
+    return await call_flow(gate, flow)
 
 
 def _checked(gate: Gate, outcome: Returned | BaseException) -> Returned | BaseException:

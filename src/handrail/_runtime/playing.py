@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from handrail._core.budget import after_brake
 from handrail._core.entries import BRAKE_BRANCH
+from handrail._core.errors import Invalid
 from handrail._core.flows import Flow
 from handrail._core.names import clean_text
 from handrail._core.stops import Stop
@@ -18,6 +19,7 @@ from handrail._runtime.branches import Branch
 from handrail._runtime.gate import Gate
 from handrail._runtime.halts import Braked, Lost
 from handrail._runtime.reads import Note
+from handrail._runtime.replay import divergence
 from handrail._store import endings
 
 GRACE_SECONDS = 2.0  # steps stop at the time limits by themselves; this is for flow code that awaits something else
@@ -49,6 +51,16 @@ async def _caught(root: Branch, body: Callable[[], Awaitable[str]]) -> Returned 
         raise
     except BaseException as error:
         return error
+
+
+async def call_flow(gate: Gate, flow: Flow[..., Any]) -> str:
+    claim = gate.claim
+    try:
+        inputs = flow.parameters.parse(claim.run.inputs).values
+    except Invalid as error:
+        raise divergence("its start", claim.run.inputs, str(error)) from None
+    result = await flow.function(claim.runtime.handle(gate), **inputs)
+    return flow.parameters.returns.freeze(result, f"The result of {flow.name}")[0]
 
 
 async def explain_brake(gate: Gate, flow: Flow[..., Any], stop: Stop) -> Stop:

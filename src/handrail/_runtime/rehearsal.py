@@ -8,15 +8,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Literal, NamedTuple, NoReturn
 
 from handrail._core.entries import EFFECTS, Entry, Kind, Part, parallel
-from handrail._core.errors import Invalid
-from handrail._core.flows import Flow
 from handrail._core.lifecycle import Status
 from handrail._core.names import clean_text
 from handrail._runtime.claim import Claim
 from handrail._runtime.gate import Gate
 from handrail._runtime.halts import Aborted, Braked, Halt, Parked, Suspended
-from handrail._runtime.playing import Returned, play
-from handrail._runtime.replay import Replay, divergence
+from handrail._runtime.playing import Returned, call_flow, play
+from handrail._runtime.replay import Replay
 from handrail._runtime.runtime import Runtime
 from handrail._runtime.steps import Step
 from handrail._store.claims import Claimed
@@ -43,7 +41,7 @@ async def rehearse(runtime: Runtime, claimed: Claimed) -> Forecast:
     if run.stop is not None:
         return Forecast("unproven", "A brake has fired. Only on_brake is left, which is not rehearsed.")
     gate = _Gate(_Claim(_read_only(runtime), claimed))
-    outcome = await play(gate, "", lambda: _flow(gate, flow))
+    outcome = await play(gate, "", lambda: call_flow(gate, flow))
     if not isinstance(outcome, Halt):
         try:
             gate.replay.check_end("the flow returned" if isinstance(outcome, Returned) else f"{outcome!r} was raised")
@@ -67,16 +65,6 @@ def _forecast(gate: _Gate, outcome: Returned | BaseException) -> Forecast:
         case Aborted():
             return Forecast("fails", outcome.stop.message)
     return Forecast("fails", clean_text(f"The flow's code raises {type(outcome).__name__}: {outcome}"))
-
-
-async def _flow(gate: Gate, flow: Flow[..., Any]) -> str:
-    claim = gate.claim
-    try:
-        inputs = flow.parameters.parse(claim.run.inputs).values
-    except Invalid as error:
-        raise divergence("its start", claim.run.inputs, str(error)) from None
-    result = await flow.function(claim.runtime.handle(gate), **inputs)
-    return flow.parameters.returns.freeze(result, f"The result of {flow.name}")[0]
 
 
 class _Replay(Replay):
