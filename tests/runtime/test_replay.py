@@ -230,6 +230,27 @@ async def test_the_warning_of_a_forgotten_await_names_the_command(sqlite_db):
             await app.run(job())
 
 
+async def test_a_replay_that_is_held_early_does_not_wind_the_partial_result_back(sqlite_db):
+    app, pages = App("t", db=sqlite_db), [1, 2, 3]
+
+    @app.read
+    async def fetch(page: int) -> None: ...
+
+    @app.flow
+    async def job(run: Run) -> None:
+        for page in pages:
+            run.keep(reached=page)
+            await fetch(page)
+        await run.input("go", "Go on?")
+
+    async with app:
+        info = await app.run(job())
+        pages[0] = 0
+        await app.operator().answer(info.id, "yes")
+        info = await settled(app, info)
+    assert (info.status, info.partial) == ("held", {"reached": 3})
+
+
 async def test_storage_grows_in_step_with_the_run(db):
     app = App("t", db=db, budget=Budget(tool_calls=2000))
 

@@ -18,6 +18,7 @@ from handrail._core.stops import BRAKES, Stop, load_stop
 from handrail._runtime.claim import Claim, stop_at
 from handrail._runtime.gate import Gate
 from handrail._runtime.halts import Aborted, Braked, Halt, Lost, Parked
+from handrail._runtime.keepsakes import Keepsakes
 from handrail._runtime.playing import Returned, call_flow, explain_brake, play
 from handrail._runtime.runtime import Runtime
 from handrail._store import claims, endings, journal
@@ -71,6 +72,8 @@ async def _work(claim: Claim) -> tuple[Wait | Ending, Stop | None]:
         case Returned():
             return Ending(Status.COMPLETED, outcome.value, path=path), None
         case Parked():
+            if outcome.wait.reason == "divergence":  # a replay that stopped early has kept older values
+                claim.kept = Keepsakes(run)
             return outcome.wait, None
         case Braked():
             return Ending(Status.BUDGET_EXCEEDED, path=path), await explain_brake(gate, flow, outcome.stop)
