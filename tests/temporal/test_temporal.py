@@ -135,6 +135,7 @@ async def test_while_temporal_is_down_runs_wait_and_approved_commands_leave(post
             await shop.dana.approve(paying.unsettled[0].id)
             await eventually(lambda: shop.who_did("paid-p") and "Temporal did not take" in workers.log)
             assert (await shop.app.get(later.id)).status == "created"
+            assert (await shop.dana.stats()).backlog.queued_runs >= 1
             worker.terminate()
             await eventually(lambda: worker.poll() is not None)
             assert (worker.returncode, "Traceback" in workers.log) == (0, False)

@@ -25,7 +25,11 @@ def _pile(tx: Transaction, scope: Window, table: Table, since: Any, *conditions:
 
 
 def due_runs(tx: Transaction, scope: Window) -> Pile:
-    return _pile(tx, scope, runs, runs.c.due_at, runs.c.due_at <= tx.now, runs.c.mode == LIVE)
+    """A new run counts whatever its due time, which is put off while it is with Temporal."""
+    live, is_new = runs.c.mode == LIVE, runs.c.status == Status.CREATED.value
+    new = _pile(tx, scope, runs, runs.c.created_at, is_new, live)
+    woken = _pile(tx, scope, runs, runs.c.due_at, runs.c.due_at <= tx.now, ~is_new, live)
+    return Pile(new.size + woken.size, max(new.age, woken.age))
 
 
 def held_runs(tx: Transaction, scope: Window) -> Pile:
