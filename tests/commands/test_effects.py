@@ -73,6 +73,29 @@ async def test_an_empty_lookup_never_passes_for_a_success(sqlite_db, declared, a
         assert (await app.operator().reconcile(command.id)).status == status
 
 
+@pytest.mark.parametrize(
+    ("answer", "status", "result"), [("m1", "succeeded", "m1"), (True, "succeeded", None), (False, "declined", None)]
+)
+async def test_a_command_that_may_return_nothing_can_be_found_without_a_result(sqlite_db, answer, status, result):
+    app = App("t", db=sqlite_db)
+
+    @app.command
+    async def mail() -> str | None:
+        raise TimeoutError
+
+    mail.reconcile(lambda: answer)
+
+    @app.flow
+    async def job(run: Run) -> None:
+        await mail()
+
+    async with app:
+        (command,) = (await app.run(job())).unsettled
+        skip_time(app, 700)
+        command = await app.operator().reconcile(command.id)
+    assert (command.status, command.result) == (status, result)
+
+
 async def test_the_operator_sees_what_the_last_lookup_said_and_the_audit_has_each_answer_once(shop):
     shop.before_paying = raising(TimeoutError())
     (command,) = (await shop.request(50)).unsettled

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import random
-from typing import Any
+from types import NoneType
+from typing import Any, get_args
 
 from handrail._core.errors import Invalid
 from handrail._core.failures import backoff
@@ -52,10 +53,12 @@ async def reconcile(sender: Sender) -> CommandRow:
 
 
 def _read_answer(sender: Sender, found: object) -> Success | None:
-    """None: not found. Where no declared type tells a result from a "no", nothing empty may pass for a success."""
+    """None: not found. As that cannot also be a result, a command that may return nothing is found by True."""
     declared = sender.tool.returns.annotation
-    if found is None or (found is False and declared in (type(None), Any)):
+    options = (declared, *get_args(declared))
+    yes_or_no = NoneType in options and bool not in options
+    if found is None or (found is False and (yes_or_no or declared is Any)):
         return None
-    if not found and declared in (type(None), Any):
+    if not found and declared in (NoneType, Any):  # no type tells such a result from a careless "no"
         raise Invalid(f"it returned {found!r}. Return None if the effect is not there.")
-    return sender.success(None if declared is type(None) else found)
+    return sender.success(None if declared is NoneType or (yes_or_no and found is True) else found)

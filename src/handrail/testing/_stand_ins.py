@@ -68,7 +68,7 @@ class StandIns(Executor):
         effect = self.find(call.key)
         if effect is None or self._clock() < effect.at + tool.settles_within:
             return None
-        return True if tool.returns.annotation is type(None) else effect.result
+        return True if effect.result is None else effect.result
 
     def can_interrupt(self, tool: Tool[..., Any]) -> bool:
         return tool.name not in self._real or super().can_interrupt(tool)
