@@ -43,7 +43,7 @@ def confirm(tx: Transaction, run_ids: Sequence[str], hidden_until: float) -> Non
 
 
 def claim(tx: Transaction, run_id: str, skills: Skills, lease: Lease) -> Claimed | None:
-    """Take a run that was delivered, even before its due time. One that this worker may not take is sent round again."""
+    """Take a run that was delivered, even before its due time. One that this worker may not take goes round again."""
     run = runs.lock(tx, run_id)
     if run is None or run.due_at is None or (run.owner is not None and run.due_at > tx.now):
         return None
