@@ -5,8 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.fleet.shop import working
 from tests.support.cli import invoke
-from tests.support.flows import everything_stored, settled
+from tests.support.flows import eventually, everything_stored, settled, skip_time
 
 SOURCE = """
 from handrail import App, Approval, Run
@@ -202,6 +203,18 @@ async def test_a_worker_leaves_a_version_that_it_lacks_to_one_that_has_it(sqlite
         info = await old.app.start(old.job("lamp"))
         assert (await settled(new.app, info)).status == "created"
         assert (await settled(old.app, info)).status == "approval_required"
+
+
+async def test_status_names_a_run_whose_version_no_worker_has(db):
+    old, new = deploy(db), deploy(db, [("@app.flow", "@app.flow(version='2')")])
+    async with old.app, new.app:
+        info, operator = await old.app.start(old.job("lamp"), tenant="acme"), new.app.operator()
+        skip_time(new.app, 301)
+        assert await operator.status() == []
+        async with working(new.app):
+            (item,) = await eventually(operator.status)
+            assert (item.kind, item.run_id, item.action) == ("stranded", info.id, "handrail check")
+            assert await new.app.operator(tenant="other").status() == []
 
 
 async def test_a_queued_run_fits_unless_the_new_code_raises_at_once(sqlite_db):

@@ -131,11 +131,14 @@ async def test_while_temporal_is_down_runs_wait_and_approved_commands_leave(post
             with temporal_server(tool("temporal", "temporal"), tmp_path) as address:
                 worker = await workers.up(shop, postgres_db, "--temporal", address)
                 paying = await shop.reaches(await shop.app.start(shop.payment("p"), user="lee"), "approval_required")
+                asking = await shop.reaches(await shop.app.start(shop.question()), "input_required")
+            await shop.dana.answer(asking.id, "red")
             later = await shop.app.start(shop.tour("t"))
             await shop.dana.approve(paying.unsettled[0].id)
             await eventually(lambda: shop.who_did("paid-p") and "Temporal did not take" in workers.log)
             assert (await shop.app.get(later.id)).status == "created"
             assert (await shop.dana.stats()).backlog.queued_runs >= 1
+            assert "question" not in [item.kind for item in await shop.dana.status()]
             worker.terminate()
             await eventually(lambda: worker.poll() is not None)
             assert (worker.returncode, "Traceback" in workers.log) == (0, False)

@@ -13,7 +13,7 @@ from handrail._cli import output
 from handrail._core.lifecycle import Status
 from handrail._core.records import RunInfo
 
-_NEED_CODE = ("worker", "reconcile", "retry", "run", "serve", "crashtest")
+_NEED_CODE = ("worker", "reconcile", "retry", "run", "serve", "crashtest", "check")
 _PASSWORD = re.compile(r"(?<=://)([^:/@]*):.*(?=@)|(?<=[?&])password=[^&]*&?")
 
 

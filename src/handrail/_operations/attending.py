@@ -11,7 +11,7 @@ from handrail._core.values import load
 from handrail._operations.desk import LOOK
 from handrail._operations.governing import Governing
 from handrail._operations.reconciling import doubtful
-from handrail._store import commands, lists, runs
+from handrail._store import commands, lists, questions, queue, runs
 from handrail._store.commands import CommandRow
 from handrail._store.lists import RunFilter
 from handrail._store.runs import RunRow
@@ -40,6 +40,9 @@ def _items(tx: Transaction, tenant: str | None) -> Iterator[Attention]:
     for run in lists.find_runs(tx, RunFilter(tenant=tenant, status=Status.HELD), EACH):
         if run.wait_reason != "switch" or run.due_at is None or run.due_at > tx.now:  # or it awaits only a worker
             yield _held(run)
+    for run_id in queue.stranded(tx, tenant)[:EACH]:
+        if stranded := runs.get(tx, run_id):
+            yield _stranded(stranded)
     proposed = lists.soonest_to_expire(tx, tenant, EACH)
     for command in proposed:
         if (expires_at := command.expires_at or 0.0) > tx.now:
@@ -56,7 +59,7 @@ def _items(tx: Transaction, tenant: str | None) -> Iterator[Attention]:
         if root and not raised_again and runs.by_key(tx, command.app, command.tenant, f"retry/{root}") is None:
             yield _about(command, "expired", f"{command.consequence}: expired unsent", f"handrail retry {root}")
     for run in lists.find_runs(tx, RunFilter(tenant=tenant, status=Status.INPUT_REQUIRED), EACH):
-        if run.due_at is None or run.due_at > tx.now:
+        if run.due_at is None or (run.due_at > tx.now and questions.unanswered(tx, run.id)):
             yield _of_run(run, "question", f"handrail answer {run.id} VALUE")
 
 
@@ -75,6 +78,13 @@ def _held(run: RunRow) -> Attention:
     wait = load(run.wait)
     action = _switch_on(wait["switch"], wait["tenant"]) if "switch" in wait else f"handrail resume {run.id}"
     return _of_run(run, "held", action)
+
+
+def _stranded(run: RunRow) -> Attention:
+    message = f"{run.flow}: {run.id} is long due, and workers with room leave it. Do they have version {run.version}?"
+    return Attention(
+        kind="stranded", id=run.id, run_id=run.id, tenant=run.tenant, message=message, action="handrail check"
+    )
 
 
 def _switch(switch: Switch) -> Attention:

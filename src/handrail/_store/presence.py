@@ -25,6 +25,11 @@ def leave(tx: Transaction, worker: str) -> None:
     tx.run(table.delete().where(table.c.id == worker))
 
 
+def apps_with_room(tx: Transaction) -> list[str]:
+    idle = select(table.c.app).where(table.c.alive_until >= tx.now, table.c.busy < table.c.capacity)
+    return sorted({app for (app,) in tx.all(idle)})
+
+
 def count(tx: Transaction, app: str | None) -> int:
     alive = select(func.count()).where(table.c.alive_until >= tx.now)
     return int(tx.scalar(alive if app is None else alive.where(table.c.app == app)))

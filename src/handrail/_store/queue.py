@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from sqlalchemy import BindParameter, ColumnElement, Integer, Table, Text, bindparam, cast, false, literal, or_, select
 
 from handrail._core.lifecycle import CommandStatus, Status
-from handrail._store import claims, commands, tenants
+from handrail._store import claims, commands, presence, tenants
 from handrail._store.claims import LAPSED, Claimed
 from handrail._store.runs import LIVE, NOW
 from handrail._store.schema import runs
@@ -25,6 +25,7 @@ T = TypeVar("T")
 # Workers that died under a run with no step done. From here on, a worker takes only one such run at a time, so that
 # the next death, which holds the run, does not also hold its neighbours.
 SUSPECT_STALLS = 2
+STRANDED_SECONDS = 300.0
 _TIMED = (CommandStatus.PROPOSED.value, CommandStatus.SENDING.value)
 _APP: BindParameter[str] = bindparam("app")
 _TENANT: BindParameter[str] = bindparam("tenant")
@@ -110,6 +111,12 @@ _ON_TRIAL = Query(
     .where(runs.c.due_at + 0 > NOW)
     .limit(1)
 )
+_ANY_HEADS = _heads(runs, runs.c.mode == LIVE)
+_HEAD = Query(
+    select(runs.c.id)
+    .where(runs.c.app == _APP, runs.c.tenant == _TENANT, runs.c.due_at == bindparam("due"), runs.c.mode == LIVE)
+    .limit(1)
+)
 _HIDE_COMMAND = Query(commands.table.update().where(commands.table.c.id == bindparam("command_id")))
 
 
@@ -176,6 +183,16 @@ def is_idle(tx: Transaction, skills: Skills) -> bool:
         or tx.first(_of_runs(skills.flows).in_flight, app=skills.app)
         or tx.first(_of_commands(skills.tools).in_flight, app=skills.app, now=tx.now)
     )
+
+
+def stranded(tx: Transaction, only: str | None) -> list[str]:
+    """Each tenant's longest due run, if workers with free places leave it alone and no cap explains that."""
+    return [
+        tx.scalar(_HEAD, app=app, tenant=tenant, due=due_at)
+        for app in presence.apps_with_room(tx)
+        for tenant, due_at in tx.all(_ANY_HEADS, app=app)
+        if only in (None, tenant) and due_at < tx.now - STRANDED_SECONDS and tenants.get(tx, tenant).concurrency is None
+    ]
 
 
 def _fairly(room: Room, due: list[str], headroom: Mapping[str, int], pick: Callable[[str, int], list[T]]) -> list[T]:
