@@ -102,3 +102,17 @@ def test_wrong_usage_exits_2_with_a_remedy_and_starts_nothing(shop, words, remed
     assert (result.code, result.out) == (2, "")
     assert remedy in result.err
     assert not Path("handrail.db").exists()
+
+
+def test_a_parent_whose_child_waits_for_a_person_points_to_status(shop):
+    Path("family.py").write_text(
+        "from handrail import App, Run\n"
+        "app = App('family')\n"
+        "@app.flow\n"
+        "async def child(run: Run) -> str: return await run.input('colour', 'Which?')\n"
+        "@app.flow\n"
+        "async def parent(run: Run) -> str: return await run.delegate(child())\n"
+    )
+    waiting = shop("run", "parent", "--app", "family.py")
+    assert waiting.code == 3
+    assert "handrail status" in waiting.out

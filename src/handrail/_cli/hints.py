@@ -51,6 +51,9 @@ class Hints:
                 self.suggest("To answer", "answer", run.id, "VALUE")
             case Status.APPROVAL_REQUIRED | Status.RECONCILIATION_REQUIRED | Status.INPUT_REQUIRED | Status.HELD:
                 self.suggest("To see what it needs", "status")
+            case Status.WAITING if "child" in wait:
+                self.suggest("To see whether its child needs a person", "status")
+                self.suggest("If not, a worker takes it from here", "worker")
             case Status.CREATED | Status.WAITING:
                 self.suggest("A worker takes it from here", "worker")
             case Status.BUDGET_EXCEEDED if run.parent_id is None:
