@@ -150,8 +150,8 @@ def _pool(runtime: Runtime, load: loads.Load) -> PoolForecast:
     busy = load.busiest / 60
     return PoolForecast(
         name=load.name,
-        count=load.count,
-        mean_seconds=load.seconds / load.count,
+        count=load.calls,
+        mean_seconds=load.seconds / load.calls,
         busy=busy,
         size=max(math.ceil(busy + HEADROOM * math.sqrt(busy)), 1),
         cap=runtime.config.concurrency.get(load.name),

@@ -54,8 +54,8 @@ def standing(tx: Transaction, app: str, tenant: str | None) -> Standing:
     return Standing(
         current=state.current,
         previous=state.earlier[-1] if state.earlier else None,
-        canary=canary and _canary(tx, app, canary, state.current, tenant),
-        shadow=state.shadow and _shadow(tx, app, state.shadow, tenant),
+        canary=_canary(tx, app, canary, state.current, tenant) if canary else None,
+        shadow=_shadow(tx, app, state.shadow, tenant) if state.shadow else None,
     )
 
 

@@ -13,7 +13,7 @@ from handrail._store.transaction import Transaction
 
 class Load(NamedTuple):
     name: str
-    count: int
+    calls: int
     seconds: float
     busiest: float  # the most seconds of work that began within one minute
 

@@ -52,7 +52,7 @@ def enlist(tx: Transaction, run: RunRow) -> None:
 
 def next_due(tx: Transaction, app: str) -> str | None:
     """The oldest that has ended and is not taken."""
-    run_id: str | None = releases.rollout(tx, app).shadow and tx.scalar(_NEXT, app=app)
+    run_id: str | None = tx.scalar(_NEXT, app=app) if releases.rollout(tx, app).shadow else None
     return run_id
 
 
