@@ -183,6 +183,48 @@ async def test_sums_over_many_runs_are_kept_for_a_while_but_the_backlog_never_is
     assert seen == [(1, 1), (2, 2), (2, 3), (4, 4)]
 
 
+async def test_totals_cover_every_run_and_steps_tools_and_paths_only_the_latest(db, monkeypatch):
+    monkeypatch.setattr(measuring, "DETAILED_RUNS", 2)
+    app = App("busy", db=db)
+
+    @app.read
+    async def look() -> None: ...
+
+    @app.flow
+    async def rare(run: Run) -> None:
+        await look()
+
+    @app.flow
+    async def often(run: Run, looks: int) -> None:
+        for _ in range(looks):
+            await look()
+
+    async with app:
+        runs = []
+        for call in (rare(), often(5), often(1), often(1)):
+            runs.append(await app.run(call))
+            skip_time(app, 60)
+        stats, alone = await app.operator().stats(), await app.operator().stats(flow="rare")
+    assert (stats.total.runs, stats.total.completed, sum(day.runs for day in stats.days)) == (4, 4, 4)
+    assert stats.detailed_since == runs[2].created_at
+    assert [(step.flow, step.count) for step in stats.steps] == [("often", 2)]
+    assert (stats.tools[0].calls, stats.total.usual_path_rate) == (2, 1)
+    assert 120 <= samples(stats)["handrail_detailed_window_seconds",] < 180
+    assert (alone.detailed_since, [step.count for step in alone.steps]) == (alone.since, [1])
+
+
+async def test_past_the_latest_runs_approvals_are_counted_but_not_timed(db, monkeypatch):
+    app, play = known_app(db)
+    async with app:
+        await play()
+        whole = await app.operator().stats()
+        monkeypatch.setattr(measuring, "DETAILED_RUNS", 1)
+        bounded = await app.operator().stats()
+    paths = {name: getattr(whole.total, name) for name in ("same_path_rate", "usual_path_rate")}
+    assert replace(bounded.total, **paths) == replace(whole.total, approval_seconds_p50=None, approval_seconds_p95=None)
+    assert (bounded.total.approvals, bounded.days) == (3, whole.days)
+
+
 async def test_an_empty_database_has_no_rates(db):
     async with App("empty", db=db) as app:
         stats = await app.operator().stats()

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from handrail._operations import signing_in
+from handrail._operations import measuring, signing_in
 from handrail.web import service
 from tests.measures.known import known_app, samples_in
 from tests.support.cli import invoke
@@ -43,6 +43,14 @@ def shown(tmp_path_factory):
 def promtool(*arguments, text=None):
     done = subprocess.run([system_program("promtool"), *arguments], input=text, capture_output=True, text=True)
     return done.returncode, done.stdout + done.stderr
+
+
+def test_the_terminal_and_the_dashboard_say_when_the_details_are_of_the_latest_runs_only(shown, sqlite_db, monkeypatch):
+    note = "Steps, tools, paths and approval times are of the latest runs"
+    assert note not in shown.stats().out + shown.dashboard.text
+    monkeypatch.setattr(measuring, "DETAILED_RUNS", 2)
+    assert note in shown.stats().out
+    assert note in asyncio.run(served(sqlite_db))["dashboard"].text
 
 
 def test_the_command_line_and_the_server_give_the_same_json_and_the_same_metrics(shown):

@@ -59,6 +59,11 @@ def stats(
 
 def _report(found: Stats) -> None:
     output.say(f"Runs that began from {found.since:%Y-%m-%d %H:%M} to {found.until:%Y-%m-%d %H:%M} UTC", "bold")
+    if found.detailed_since > found.since:
+        output.say(
+            "Steps, tools, paths and approval times are of the latest runs, "
+            f"from {found.detailed_since:%Y-%m-%d %H:%M}. With --flow they reach further back."
+        )
     _pairs(_summary(found.total) if found.total.runs else [("Runs", "none; --days looks further back")])
     output.say("\nNow", "bold")
     _pairs(_waiting(found.backlog))

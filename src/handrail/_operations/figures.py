@@ -118,6 +118,7 @@ class Stats:
 
     since: datetime
     until: datetime
+    detailed_since: datetime  # steps, tools, paths and approval times are of the latest 10,000 runs, from here on
     total: Measures
     flows: tuple[Measures, ...]
     tenants: tuple[Measures, ...]

@@ -10,7 +10,7 @@ from handrail._core.instants import instant
 from handrail._core.names import check_name
 from handrail._operations import reckoning
 from handrail._operations.desk import LOOK, Desk
-from handrail._operations.figures import Backlog, Day, Stats, StepMeasures, ToolHealth
+from handrail._operations.figures import Backlog, Stats
 from handrail._operations.step_costs import step_measures, tool_health
 from handrail._store import backlog, tallies
 from handrail._store.database import Database
@@ -20,6 +20,7 @@ from handrail._store.transaction import Transaction
 USUAL_WINDOW = timedelta(days=7)
 MANY_RUNS = 10_000  # sums over more are kept for a while, so that open dashboards do not load the database
 KEPT_SECONDS = 30.0
+DETAILED_RUNS = 10_000  # their steps, tools, paths and approval times cost several times what the totals do
 
 
 @dataclass
@@ -35,7 +36,8 @@ class Measuring(Desk):
     async def stats(self, *, window: timedelta = USUAL_WINDOW, flow: str | None = None) -> Stats:
         """Measures of the runs that began within `window` before now, and what is waiting at present.
 
-        Over more than 10,000 runs the measures may be 30 seconds old, as `until` shows. The backlog never is.
+        Over more than 10,000 runs, the steps, tools, paths and approval times are those of the latest 10,000, as
+        `detailed_since` shows, and the measures may be 30 seconds old, as `until` shows. The backlog never is.
         """
         self._actor.require(*LOOK)
         seconds, tenant = check_seconds(window, "The window"), self._actor.tenant
@@ -45,35 +47,28 @@ class Measuring(Desk):
         recent.kept = {k: kept for k, kept in recent.kept.items() if now - kept.until.timestamp() < KEPT_SECONDS}
         if (found := recent.kept.get(key)) is None:
             async with recent.turn:
-                found = recent.kept.get(key) or await self._measure(Window(now - seconds, now, tenant, flow), waiting)
+                scope = Window(now - seconds, now, tenant, flow)
+                found = recent.kept.get(key) or await self._db.read(_measure, scope, waiting)
                 if sum(one.runs for one in found.flows) > MANY_RUNS:
                     recent.kept[key] = found
         return replace(found, backlog=waiting)
 
-    async def _measure(self, window: Window, waiting: Backlog) -> Stats:
-        """In two halves at once, which take about as long as each other."""
-        found, (steps, tools, days) = await asyncio.gather(
-            self._db.read(reckoning.Tallies, window), self._db.read(_details, window, waiting)
-        )
-        return Stats(
-            since=instant(window.since),
-            until=instant(window.until),
-            total=reckoning.measures(None, found.total),
-            flows=reckoning.ranked(found.flows),
-            tenants=reckoning.ranked(found.tenants),
-            steps=steps,
-            tools=tools,
-            days=days,
-            backlog=waiting,
-        )
 
-
-def _details(
-    tx: Transaction, window: Window, waiting: Backlog
-) -> tuple[tuple[StepMeasures, ...], tuple[ToolHealth, ...], tuple[Day, ...]]:
-    journal = tallies.journal(tx, window)
-    tools = tool_health(tx, window, journal, waiting.open_breakers)
-    return tuple(step_measures(journal)), tuple(tools), tuple(reckoning.days(tx, window))
+def _measure(tx: Transaction, window: Window, waiting: Backlog) -> Stats:
+    detailed = tallies.latest(tx, window, DETAILED_RUNS)
+    found, journal = reckoning.Tallies(tx, window, detailed), tallies.journal(tx, detailed)
+    return Stats(
+        since=instant(window.since),
+        until=instant(window.until),
+        detailed_since=instant(detailed.since),
+        total=reckoning.measures(None, found.total),
+        flows=reckoning.ranked(found.flows),
+        tenants=reckoning.ranked(found.tenants),
+        steps=tuple(step_measures(journal)),
+        tools=tuple(tool_health(tx, detailed, journal, waiting.open_breakers)),
+        days=tuple(reckoning.days(found.days, window)),
+        backlog=waiting,
+    )
 
 
 def _backlog(tx: Transaction, scope: Window) -> Backlog:

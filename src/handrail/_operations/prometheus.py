@@ -98,6 +98,8 @@ class _Scrape:
         omitted = {(of,): max(len(found) - MOST, 0) for of, found in (lists | {"breakers": breakers}).items()}
         yield _gauge("omitted", f"Those past the first {MOST}, which have no series.", ["of"], omitted)
         yield _gauge("window_seconds", "The window's length.", [], {(): (stats.until - stats.since).total_seconds()})
+        detailed = (stats.until - stats.detailed_since).total_seconds()
+        yield _gauge("detailed_window_seconds", "The part of it that has the details.", [], {(): detailed})
 
 
 def _of_runs(prefix: str, rows: Sequence[Measures], labels: Mapping[str, str]) -> Iterator["GaugeMetricFamily"]:

@@ -31,16 +31,17 @@ class Tally:
 
 
 class Tallies:
-    """A tally for the whole, for each flow and for each tenant."""
+    """A tally for the whole and for each flow, tenant and day. Paths and approval times are those of `detailed`."""
 
-    def __init__(self, tx: Transaction, window: Window) -> None:
+    def __init__(self, tx: Transaction, window: Window, detailed: Window) -> None:
         self.total = Tally()
         self.flows: dict[str, Tally] = defaultdict(Tally)
         self.tenants: dict[str, Tally] = defaultdict(Tally)
+        self.days: dict[int, Counter[str]] = defaultdict(Counter)
         self._one_flow = window.flow is not None
         self._add_runs(tx, window)
-        self._add_paths(tx, window)
-        self._add_events(tx, window)
+        self._add_paths(tx, detailed)
+        self._add_events(tx, window, detailed)
 
     def _of_event(self, tenant: str, flow: str) -> tuple[Tally, ...]:
         return self.flows[flow], self.tenants[tenant], self.total
@@ -50,13 +51,16 @@ class Tallies:
         return (self.flows[flow],) if child and not self._one_flow else self._of_event(tenant, flow)
 
     def _add_runs(self, tx: Transaction, window: Window) -> None:
-        for tenant, flow, child, outcome, brake, turns, count, *amounts in tallies.outcomes(tx, window):
+        for day, tenant, flow, child, outcome, brake, turns, count, *amounts in tallies.outcomes(tx, window):
             tokens, cost, seconds, person, recoveries = amounts
+            used = {"tokens": int(tokens), "cost": int(cost), "person": int(person)}
+            if self._one_flow or not child:
+                self.days[day].update(used | {outcome: count, "runs": count})
             for tally in self._of_event(tenant, flow):
                 tally.sums["recoveries"] += int(recoveries)
             for tally in self._of_run(tenant, flow, child):
                 tally.outcomes[outcome] += count
-                tally.sums.update(tokens=int(tokens), cost=int(cost), person=int(person))
+                tally.sums.update(used)
                 if brake is not None:
                     tally.brakes[brake] += count
                 if outcome in _ENDED:
@@ -77,8 +81,8 @@ class Tallies:
             for tally in self._of_run(tenant, flow, child):  # each input's first run repeats nothing
                 tally.sums.update(reruns=int(count) - inputs, on_same_path=int(alike) - inputs)
 
-    def _add_events(self, tx: Transaction, window: Window) -> None:
-        for tenant, flow, _, fate, waited, count in tallies.approvals(tx, window):
+    def _add_events(self, tx: Transaction, window: Window, detailed: Window) -> None:
+        for tenant, flow, _, fate, waited, count in tallies.approvals(tx, window, detailed.since):
             for tally in self._of_event(tenant, flow):
                 tally.proposals[fate] += count
                 if waited is not None:
@@ -144,11 +148,8 @@ def measures(name: str | None, tally: Tally) -> Measures:
     )
 
 
-def days(tx: Transaction, window: Window) -> Iterator[Day]:
+def days(sums: dict[int, Counter[str]], window: Window) -> Iterator[Day]:
     """Every day of the window, the empty ones too, so that a chart has no gaps."""
-    sums: dict[int, Counter[str]] = defaultdict(Counter)
-    for day, outcome, count, tokens, cost, person in tallies.days(tx, window):
-        sums[day].update({outcome: count}, runs=count, tokens=int(tokens), cost=int(cost), person=int(person))
     for day in range(int(window.since // DAY), int(window.until // DAY) + 1):
         found = sums[day]
         yield Day(

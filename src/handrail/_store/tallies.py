@@ -2,7 +2,21 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Index, Integer, Select, case, cast, exists, func, literal_column, select, text
+from sqlalchemy import (
+    ColumnElement,
+    Index,
+    Integer,
+    Select,
+    Table,
+    and_,
+    case,
+    cast,
+    exists,
+    func,
+    literal_column,
+    select,
+    text,
+)
 
 from handrail._core.entries import Kind, Part
 from handrail._core.lifecycle import CommandStatus, Status, Withdrawal
@@ -33,6 +47,17 @@ class Window(NamedTuple):
         if self.tenant is not None:
             query = query.where(runs.c.tenant == self.tenant)
         return query if self.flow is None else query.where(runs.c.flow == self.flow)
+
+    def select_rare(self, table: Table, found: ColumnElement[bool], *columns: Any) -> Select[Any]:
+        """The runs' rows in another table. The `IN` has SQLite start from those few, and not ask every run for them."""
+        having = select(table.c.run_id).where(found).correlate(None)
+        return self.select(*columns).where(runs.c.id.in_(having), table.c.run_id == runs.c.id, found)
+
+
+def latest(tx: Transaction, window: Window, most: int) -> Window:
+    """The end of the window that holds its latest `most` runs, and any that began in the same instant."""
+    edge = tx.all(window.select(runs.c.created_at).order_by(runs.c.created_at.desc()).offset(most - 1).limit(2))
+    return window._replace(since=edge[0][0]) if len(edge) == 2 else window
 
 
 def _stopped_by(reason: str) -> ColumnElement[bool]:
@@ -78,15 +103,10 @@ def _floor(tx: Transaction, number: ColumnElement[Any]) -> ColumnElement[int]:
 
 
 def outcomes(tx: Transaction, window: Window) -> list[Any]:
-    """By tenant, flow, child, outcome, brake and turns: runs, tokens, cost, seconds, with a person, recoveries."""
+    """By day, tenant, flow, child, outcome, brake and turns: runs, tokens, cost, seconds, person, recoveries."""
+    day = _floor(tx, runs.c.created_at / DAY)
     amounts = (_TOKENS, runs.c.cost, runs.c.worked, _PERSON, runs.c.recoveries)
-    return _summed(tx, window.select(*_GROUP, _OUTCOME, _BRAKE, runs.c.model_calls, *amounts), 6)
-
-
-def days(tx: Transaction, window: Window) -> list[Any]:
-    """By day since 1970 and outcome: runs, tokens, cost, with a person."""
-    rows = window.select(_floor(tx, runs.c.created_at / DAY), _OUTCOME, _TOKENS, runs.c.cost, _PERSON)
-    return _summed(tx, rows.where(runs.c.root_id.is_(None)) if window.flow is None else rows, 2)
+    return _summed(tx, window.select(day, *_GROUP, _OUTCOME, _BRAKE, runs.c.model_calls, *amounts), 7)
 
 
 def paths(tx: Transaction, window: Window) -> list[Any]:
@@ -112,35 +132,29 @@ def reruns(tx: Transaction, window: Window) -> list[Any]:
     return _summed(tx, by_input, 3)
 
 
-def approvals(tx: Transaction, window: Window) -> list[Any]:
+def approvals(tx: Transaction, window: Window, timed_since: float) -> list[Any]:
     """By tenant, flow, child, what became of the proposal, and whole seconds to a decision: proposals."""
     table = commands.table.c
-    waited = case((table.decided_at >= table.created_at, _floor(tx, table.decided_at - table.created_at)))
+    timed = and_(runs.c.created_at >= timed_since, table.decided_at >= table.created_at)
+    waited = case((timed, _floor(tx, table.decided_at - table.created_at)))
     rows = window.select(*_GROUP, func.coalesce(table.decision, table.withdrawal, table.status), waited)
     return _summed(tx, rows.where(table.run_id == runs.c.id, table.roles.is_not(None)), 5)
 
 
 def denials(tx: Transaction, window: Window) -> list[Any]:
     """By tenant, flow and child: actions denied at the gate, then commands denied just before they would leave."""
-    at_gate = window.select(*_GROUP).where(
-        audit.table.c.run_id == runs.c.id, literal_column(_DENIAL), audit.table.c.at >= window.since
-    )
+    at_gate = window.select_rare(audit.table, and_(literal_column(_DENIAL), audit.table.c.at >= window.since), *_GROUP)
     table = commands.table.c
-    at_dispatch = window.select(*_GROUP).where(
-        table.run_id == runs.c.id,
-        table.status == CommandStatus.WITHDRAWN.value,
-        table.withdrawal == Withdrawal.DENIED.value,
-    )
+    withdrawn = and_(table.status == CommandStatus.WITHDRAWN.value, table.created_at >= window.since)
+    at_dispatch = window.select_rare(commands.table, withdrawn & (table.withdrawal == Withdrawal.DENIED.value), *_GROUP)
     return _summed(tx, at_gate, 3) + _summed(tx, at_dispatch, 3)
 
 
 def stuck_steps(tx: Transaction, window: Window) -> list[Any]:
     """By tenant, flow, child, and `repeat` or `no_progress`: steps that were stopped."""
     reason = case((_has_reason("repeat"), "repeat"), (_has_reason("no_progress"), "no_progress"))
-    rows = window.select(*_GROUP, reason).where(
-        steps.c.run_id == runs.c.id, literal_column(_STOPPED), ~steps.c.inherited
-    )
-    return _summed(tx, rows, 4)
+    rows = window.select_rare(steps, literal_column(_STOPPED), *_GROUP, reason)
+    return _summed(tx, rows.where(~steps.c.inherited), 4)
 
 
 class JournalSum(NamedTuple):
