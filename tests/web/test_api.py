@@ -199,6 +199,8 @@ async def test_one_tenant_cannot_take_every_place_and_a_full_server_says_when_to
     assert "busy" in problem(theirs, 503)
     assert mine.headers["retry-after"] == theirs.headers["retry-after"] == "5"
     assert (await sam.get("/healthz")).status_code == 200
+    assert (await dana.get("/switches")).status_code == 200
+    assert (await dana.post("/v1/switches/off", json={"target": "commands", "reason": "flood"})).status_code == 200
     release.set()
     assert [answer.status_code for answer in await asyncio.gather(*requests)] == [202] * 3
     assert (await dana.get("/v1/flows")).status_code == 200
