@@ -12,6 +12,7 @@ from handrail._cli.entry import build
 from handrail._core.actors import Actor
 from handrail._core.errors import Forbidden, NotFound
 from handrail._operations.tokens import authenticate
+from tests.support.cli import invoke
 
 
 @pytest.fixture
@@ -77,3 +78,9 @@ def test_the_cli_prints_the_secret_once_and_the_database_holds_only_the_audit_of
     assert "revoked" in handrail("tokens", "list")
     stored = b"".join(file.read_bytes() for file in Path(sqlite_db).parent.iterdir() if file.is_file())
     assert b"token.added" in stored and b"token.revoked" in stored and secret.encode() not in stored
+
+
+@pytest.mark.parametrize(("words", "code"), [(["add", "dana"], 1), (["revoke", "tok_1"], 1), (["list"], 0)])
+def test_a_mistyped_database_is_named_and_not_created(tmp_path, words, code):
+    result = invoke("tokens", *words, "--db", str(tmp_path / "typo.db"))
+    assert (result.code, "There is no database" in result.err, list(tmp_path.iterdir())) == (code, True, [])

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from handrail._cli import output
-from handrail._cli.loading import operate
+from handrail._cli.loading import listing, steer
 from handrail._cli.options import AppOption, AsOption, DbOption, JsonOption, TenantOption
 from handrail._core.bounds import LONGEST
 
@@ -29,7 +29,7 @@ def add(
 ) -> None:
     """Make a token that acts as USER, and print it once."""
     expires = None if days is None else timedelta(days=days)
-    made = operate(app, db, actor, tenant, lambda operator: operator.add_token(user, name=name, expires=expires))
+    made = steer(app, db, actor, tenant, lambda operator: operator.add_token(user, name=name, expires=expires))
     if json:
         output.as_json(made)
     else:
@@ -46,7 +46,7 @@ def list_tokens(
     json: JsonOption = False,
 ) -> None:
     """List every token, or one user's, without the secrets."""
-    found = operate(app, db, None, tenant, lambda operator: operator.tokens(user))
+    found = listing(app, db, tenant, lambda operator: operator.tokens(user))
     if json:
         output.as_json(found)
     elif not found:
@@ -68,7 +68,7 @@ def revoke(
     json: JsonOption = False,
 ) -> None:
     """Refuse a token from its next request on."""
-    revoked = operate(app, db, actor, tenant, lambda operator: operator.revoke_token(token_id))
+    revoked = steer(app, db, actor, tenant, lambda operator: operator.revoke_token(token_id))
     if json:
         output.as_json(revoked)
     else:
