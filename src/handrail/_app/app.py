@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from handrail._app.decorators import CommandDecorator, FlowDecorator, ReadDecorator
@@ -37,6 +39,7 @@ RuleT = TypeVar("RuleT", bound=Rule)
 BudgetRuleT = TypeVar("BudgetRuleT", bound=Callable[..., Budget | None])
 ScorerT = TypeVar("ScorerT", bound=Callable[..., float | None])
 Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
+_blocked_on: ContextVar[App | None] = ContextVar("handrail_blocked_on", default=None)  # in its `run_sync`
 
 
 class App:
@@ -84,6 +87,7 @@ class App:
         self._opened: tuple[Runtime, AsyncExitStack] | None = None
         self._opening: asyncio.Lock | None = None
         self._users = 0
+        self._turn = threading.Lock()  # an open app belongs to one event loop
         self._checks_urls = True  # off for verbs such as `switch`, which must be quick and work whatever is misset
         self.read = ReadDecorator(self._registry)
         self.command = CommandDecorator(self._registry)
@@ -144,13 +148,21 @@ class App:
         user: str | None = None,
         budget: Budget | None = None,
     ) -> RunInfo[R]:
-        """`run` for scripts: opens the app, blocks, and closes it."""
+        """`run` for scripts: opens the app, blocks, and closes it. Threads take turns."""
 
         async def opened() -> RunInfo[R]:
+            _blocked_on.set(self)
             async with self:
                 return await self.run(job, key=key, tenant=tenant, user=user, budget=budget)
 
-        return asyncio.run(opened())
+        if _blocked_on.get() is not self and asyncio._get_running_loop() is None:
+            with self._turn:
+                if not self._users:
+                    return asyncio.run(opened())
+        raise HandrailError(
+            "run_sync cannot be used in async code, in a notebook, or while the app is open. "
+            "Write `await app.run(...)` inside `async with app:`."
+        )
 
     async def get(self, run_id: str) -> RunInfo[Any]:
         return await self.operator().get(run_id)

@@ -72,10 +72,14 @@ class Starting(Desk):
     async def _start(
         self, job: Job[Any], key: str | None, budget: Budget | None, lease: Lease | None
     ) -> tuple[Started, Pulse]:
+        if not isinstance(job, Job):
+            raise Invalid("Pass a flow with its inputs, as in app.run(nightly(day)).")
+        if not isinstance(budget, Budget | None):
+            raise Invalid("budget= must be a Budget, as in Budget(model_calls=20).")
         await self._require(Right.START, subject=job.flow.name)
         if budget is not None:
             await self._require(Right.OPERATE, subject=job.flow.name)
-        if key is not None and key.startswith(("retry/run_", "run_")):
+        if isinstance(key, str) and key.startswith(("retry/run_", "run_")):
             raise Invalid(f"Keys that begin like {key!r} are Handrail's own. Use another.")
         draft = draft_run(self._runtime, job, key=key, tenant=self._tenant, user=self._actor.name, budget=budget)
         write = self._db.write_shared if key is None else self._db.write

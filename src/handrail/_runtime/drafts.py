@@ -17,8 +17,6 @@ from handrail._telemetry import hooks
 def draft_run(
     runtime: Runtime, job: Job[Any], *, key: str | None, tenant: str, user: str | None, budget: Budget | None = None
 ) -> RunRow:
-    if not isinstance(job, Job):
-        raise Invalid("Pass a flow with its inputs, as in app.run(nightly(day)).")
     config, flow = runtime.config, job.flow
     if runtime.registry.flows.get((flow.name, flow.version)) is not flow:
         raise Invalid(f"The flow {flow.name} belongs to another app than {config.name}.")
