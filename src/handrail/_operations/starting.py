@@ -15,7 +15,7 @@ from handrail._operations.desk import LOOK, Desk
 from handrail._runtime.drafts import draft_run
 from handrail._runtime.pinning import pin
 from handrail._runtime.runtime import Runtime
-from handrail._store import controls, journal, starts, tenants, users
+from handrail._store import controls, family, journal, starts, tenants, users
 from handrail._store.claims import Claimed
 from handrail._store.controls import Pulse
 from handrail._store.runs import RunRow
@@ -53,6 +53,9 @@ class Starting(Desk):
         calls since the last command or answer are done again, so that the new proposal has fresh evidence.
         """
         old = await self._run(run_id, Right.OPERATE)
+        if old.is_open and await self._db.read(family.has_expired, old):  # no worker has been up to end it
+            await self.work_on(old.id)
+            old = await self._run(run_id, Right.OPERATE)
         fresh = await self._db.read(journal.wants_fresh, old.id) or (fresh and old.status != Status.COMPLETED)
         if old.is_open or (old.status == Status.COMPLETED and not fresh):
             raise Refused(f"{old.id} is {old.status}. Only a run that has ended without completing can be retried.")
