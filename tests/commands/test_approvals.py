@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from handrail import Deny, HandrailError
+from handrail import Deny, HandrailError, Run
 from tests.support.flows import settled, skip_time, sql
 from tests.support.refunds import HOUR
 
@@ -102,6 +102,22 @@ async def test_expiry_fails_closed_while_no_worker_is_up_and_a_retry_brings_fres
     again = await settled(shop.app, await shop.dana.retry(info.id))
     assert (again.status, again.unsettled[0].evidence[0].version) == ("approval_required", "2")
     assert [item.kind for item in await shop.dana.status()] == ["approval"]
+
+
+@pytest.mark.parametrize("delegated", [False, True])
+async def test_one_retry_raises_an_expired_proposal_again_though_no_worker_has_been_up(shop, delegated):
+    @shop.app.flow
+    async def parent(run: Run) -> str:
+        return await run.delegate(shop.job("p1", Decimal(250)))
+
+    info = await (shop.app.run(parent(), user="lee") if delegated else shop.request())
+    with pytest.raises(HandrailError, match="Only a run that has ended"):
+        await shop.dana.retry(info.id)
+    skip_time(shop.app, 9 * HOUR)
+    shop.version = 2
+    assert [item.action for item in await shop.dana.status()] == [f"handrail retry {info.id}"]
+    await settled(shop.app, await shop.dana.retry(info.id))
+    assert [proposal.evidence[0].version for proposal in await shop.dana.approvals()] == ["2"]
 
 
 async def test_an_expired_proposal_leaves_the_status_once_another_run_has_raised_it(shop):
