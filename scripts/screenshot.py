@@ -1,4 +1,4 @@
-"""Remakes docs/console.png from the demo: `python scripts/screenshot.py`. It needs chromium, and looks best in Inter."""
+"""Remakes docs/console.png from the demo. It needs chromium, and looks best with the font Inter."""
 
 import re
 import shutil

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.postgres import Postgres, find_binaries
 from tests.support.services import ROOT, in_ci, missing
 
-pytest_plugins = ["tests.support.llama"] if (ROOT / "tests/support/llama.py").exists() else []
+pytest_plugins = ["tests.support.llama"]
 
 # A developer's own settings could point a test at a real database, model or collector.
 OUTSIDE_SETTINGS = re.compile(

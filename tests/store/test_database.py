@@ -1,13 +1,15 @@
 """The store on its own: formats, shared commits and fences."""
 
 import asyncio
+import importlib
+import pkgutil
 import threading
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from handrail import App, HandrailError, Run
+from handrail import App, HandrailError, Run, _store
 from handrail._core.errors import Refused
 from handrail._store import claims, journal
 from handrail._store.database import Database
@@ -20,9 +22,11 @@ from tests.support.flows import skip_time, sql
 
 async def test_the_migrations_give_the_schema_that_the_code_declares(db):
     def differences(tx):
-        return compare_metadata(
-            MigrationContext.configure(tx.connection, opts={"version_table": VERSION_TABLE}), metadata
-        )
+        options = {"version_table": VERSION_TABLE, "compare_server_default": db.startswith("postgresql")}
+        return compare_metadata(MigrationContext.configure(tx.connection, opts=options), metadata)
+
+    for module in pkgutil.iter_modules(_store.__path__, "handrail._store."):
+        importlib.import_module(module.name)
 
     async with App("t", db=db) as app:
         assert await app._runtime.db.read(differences) == []

@@ -29,7 +29,7 @@ def is_current(tx: Transaction) -> bool:
     return stored_format(tx) == FORMATS[-1]
 
 
-def migrate(tx: Transaction) -> None:
+def migrate(tx: Transaction, up_to: str = "head") -> None:
     """Processes that start together wait here for the first, and then find nothing to do."""
     tx.lock("migrate")
     if is_current(tx):
@@ -42,4 +42,4 @@ def migrate(tx: Transaction) -> None:
     config = Config(attributes={"connection": tx.connection, "version_table": VERSION_TABLE})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     with _ALEMBIC:
-        command.upgrade(config, "head")
+        command.upgrade(config, up_to)

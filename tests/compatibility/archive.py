@@ -1,0 +1,126 @@
+"""The app whose runs are in the stored databases. Run this module to store one in a new format."""
+
+import asyncio
+import os
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+
+from handrail import App, Approval, Budget, Call, Price, Run
+from handrail._store.upgrade import FORMATS
+from handrail.testing import ScriptedModel
+from tests.support.services import ROOT
+
+FOLDER = Path(__file__).parent
+YEARS = timedelta(days=3650)
+
+
+@dataclass
+class Order:
+    amount: Decimal
+    day: date
+    at: datetime
+    tags: set[str]
+    scan: bytes
+
+
+ORDER = Order(Decimal("250.00"), date(2026, 1, 2), datetime(2026, 1, 2, tzinfo=UTC), {"a", "ü"}, b"\0\xff")
+
+
+class Archive:
+    """`trouble` is what goes wrong while a database is made. `done` is what has been done in this process."""
+
+    def __init__(self, db, trouble=None):
+        self.done = done = []
+        model = ScriptedModel(lambda _: done.append("model") or "late", price=Price(Decimal(1), Decimal(1)))
+        self.app = app = App("archive", db=db, model=model)
+
+        @app.read
+        async def order(case: str) -> Order:
+            done.append("read")
+            return ORDER
+
+        approval = Approval(role="finance", when=lambda case: case == "approval_required", expires=YEARS)
+
+        @app.command(once=["case"], approval=approval)
+        async def refund(call: Call, case: str, order: Order) -> str:
+            done.append(f"refund {case}")
+            if trouble and case == "reconciliation_required":
+                raise ConnectionError("the reply was lost")
+            return f"re_{case}"
+
+        @refund.reconcile
+        async def find(case: str) -> str | None:
+            return f"re_{case}"
+
+        @app.flow
+        async def child(run: Run) -> str:
+            return await run.input("note", "Anything to add?")
+
+        @app.flow
+        async def job(run: Run, case: str) -> str:
+            found, again = await run.gather(order(case), order(case))
+            run.keep(amount=found.amount)
+            run.evidence("order", case, version=1)
+            label = await run.ask("label", "Why?", found)
+            assert found == again == ORDER
+            if case == "input_required":
+                await run.input("note", "Anything to add?")
+            elif case == "delegating":
+                await run.delegate(child())
+            elif case == "waiting":
+                await run.sleep(timedelta(hours=1))
+            elif case == "budget_exceeded":
+                await run.ask("second", "And?")
+            elif trouble:
+                await trouble(run, case)
+            return f"{label} {await refund(case, found)}"
+
+        self.job = job
+
+
+async def fill(db):
+    async def trouble(run, case):
+        if case == "failed":
+            raise ValueError("a bug, since fixed")
+        if case == "held":
+            await app.operator().switch_off("commands", reason="an incident")
+            await asyncio.sleep(0.2)
+        if case == "running":
+            os._exit(0)
+
+    archive = Archive(db, trouble)
+    async with archive.app as app:
+        await app.operator().add_user("dana", roles=["finance"])
+
+        def run(case, **options):
+            return app.run(archive.job(case), key=case, user="lee", **options)
+
+        for case in ("completed", "failed", "input_required", "approval_required", "waiting", "delegating"):
+            await run(case)
+        await run("budget_exceeded", budget=Budget(model_calls=1))
+        await run("reconciliation_required")
+        await app.operator().cancel((await app.start(archive.job("cancelled"), key="cancelled")).id)
+        await app.start(archive.job("created"), key="created")
+        await run("held")
+        await app.operator().verify_audit()
+        await run("running")
+
+
+if __name__ == "__main__" and sys.argv[1:]:
+    asyncio.run(fill(sys.argv[1]))
+elif __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, "-m", __spec__.name, f"{folder}/new.db"], check=True)
+        with (
+            closing(sqlite3.connect(f"{folder}/new.db")) as new,
+            (FOLDER / f"format_{FORMATS[-1]}.sql").open("x") as out,
+        ):
+            new.execute("UPDATE handrail_runs SET owner = 'a worker that died' WHERE owner IS NOT NULL")
+            out.writelines(f"{statement}\n".replace(f"{ROOT}/", "") for statement in new.iterdump())

@@ -1,0 +1,74 @@
+"""What a release stored opens, whole, in this one. The databases were written by archive.py."""
+
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+from sqlalchemy import MetaData, create_engine, text
+
+from handrail import Budget, Status
+from handrail._store import upgrade
+from handrail._store.database import Database
+from tests.compatibility.archive import FOLDER, Archive
+from tests.support.flows import skip_time
+
+
+async def restore(stored_format, db, scratch):
+    """PostgreSQL gets the same rows, in the tables that the migrations give it up to that format."""
+    is_postgres = db.startswith("postgresql")
+    with closing(sqlite3.connect(scratch if is_postgres else db)) as connection:
+        connection.executescript((FOLDER / f"format_{stored_format}.sql").read_text())
+        (written_at,) = connection.execute("SELECT max(created_at) FROM handrail_runs").fetchone()
+    if is_postgres:
+        store = Database(db)
+        await store.write_alone(upgrade.migrate, stored_format)
+        await store.write_alone(copy_rows, scratch)
+        await store.close()
+    return written_at
+
+
+def copy_rows(tx, path):
+    tables, engine = MetaData(), create_engine(f"sqlite:///{path}")
+    tables.reflect(tx.connection)
+    with engine.connect() as source:
+        for table in tables.sorted_tables:
+            tx.connection.execute(table.delete())
+            if rows := source.execute(table.select()).mappings().all():
+                tx.connection.execute(table.insert(), rows)
+            if table.autoincrement_column is not None:
+                serial = f"pg_get_serial_sequence('{table.name}', 'id')"
+                tx.connection.execute(text(f"SELECT setval({serial}, max(id)) FROM {table.name}"))
+    engine.dispose()
+
+
+@pytest.mark.parametrize("stored_format", upgrade.FORMATS)
+async def test_stored_runs_in_every_status_are_finished(stored_format, db, tmp_path):
+    written_at = await restore(stored_format, db, tmp_path / "stored.db")
+    archive = Archive(db)
+    async with archive.app as app:
+        skip_time(app, written_at + 2 * 3600 - time.time())
+        operator = app.operator("dana")
+        listed = await operator.runs()
+        runs = {run.key: run for run in listed if run.parent_id is None}
+        assert {key: run.status for key, run in runs.items()} == {**{s: s for s in Status}, "delegating": "waiting"}
+        assert runs["budget_exceeded"].partial == {"amount": "250.00"}
+
+        await operator.switch_on("commands")
+        await operator.approve(runs["approval_required"].unsettled[0].id)
+        for run in listed:
+            if run.status == "input_required":
+                await operator.answer(run.id, "no")
+        for key in ("failed", "cancelled", "budget_exceeded"):
+            runs[key] = await operator.retry(runs[key].id, budget=Budget(model_calls=2))
+        await app.work(until_idle=True)
+
+        assert {key: (await app.get(run.id)).result for key, run in runs.items()} == {k: f"late re_{k}" for k in runs}
+        assert (await app.run(archive.job("completed"), key="completed", user="lee")).id == runs["completed"].id
+        assert (await app.run(archive.job("completed"))).result == "late re_completed"
+        assert all(chain.ok for chain in await operator.verify_audit())
+
+    unsent = sorted(runs.keys() - {"completed", "reconciliation_required"})
+    assert sorted(done for done in archive.done if done.startswith("refund")) == [f"refund {key}" for key in unsent]
+    # Only `created`, `cancelled` and the new run read and ask; the braked one asks its second question.
+    assert (archive.done.count("read"), archive.done.count("model")) == (6, 4)
