@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 from sqlalchemy import text
 
-from handrail import App, Approval, Call, Declined, Denied, HandrailError, Run
+from handrail import App, Approval, Budget, Call, Declined, Denied, HandrailError, Run
 from tests.support.flows import eventually, everything_stored, settled, skip_time, sql
 from tests.support.refunds import Refunds
 
@@ -42,9 +42,12 @@ async def test_not_found_counts_only_after_the_window_for_the_reconciler_and_for
         skip_time(shop.app, 30)
         with pytest.raises(HandrailError, match="attempt 7"):
             await shop.dana.settle(command, done=False, evidence="looked", attempt=7)
+        assert [entry.actor for entry in await shop.dana.audit(action="command.settle_refused")] == ["dana", "dana"]
         assert (await settled(shop.app, info)).stop.reason == "declined"
         shop.before_paying = shop.after_paying
         assert (await settled(shop.app, await shop.dana.retry(info.id))).status == "completed"
+        with pytest.raises(HandrailError, match="under another budget"):
+            await shop.dana.retry(info.id, budget=Budget(tool_calls=500))
         assert shop.paid == [("p1", 50)]
 
 

@@ -57,6 +57,7 @@ def test_allowances_are_set_shown_and_removed():
         ("tenants allow acme --per day --cost -1", "cost"),
         ("tenants allow acme --per day --cost inf", "cost"),
         ("worker --until-idle --temporal 127.0.0.1:7233", "Leave out one"),
+        ("worker --temporal nowhere.invalid:", "a host and a port"),
     ],
 )
 def test_wrong_usage_is_a_sentence(line, words):

@@ -96,7 +96,7 @@ async def test_a_local_command_has_an_event_only_if_it_commits_and_only_for_webh
 async def test_no_sensitive_argument_error_or_digest_leaves_and_no_url_of_the_app_is_stored(sqlite_db, shop, web, mail):
     web.answers["token-in-path"] = ["500 Oops"]
     async with shop(sqlite_db, web.hook("token-in-path"), mail.url("team")) as app:
-        proposal = (await app.run(app.refunding())).unsettled[0]
+        proposal = (await app.run(app.refunding(note="back to 4111-CARD"))).unsettled[0]
         await app.run(app.refunding(5, note="drop"))
         await app.run(app.booking(1))
         await app.work(until_idle=True)

@@ -29,6 +29,8 @@ def worker(
     """Work on queued runs, approved commands and schedules. SIGTERM or Ctrl-C drains; a second one stops at once."""
     if until_idle and temporal is not None:
         raise Invalid("--until-idle cannot see what Temporal has yet to deliver. Leave out one of the two options.")
+    if temporal is not None and not temporal.rpartition(":")[2].isdecimal():
+        raise Invalid(f"--temporal needs a host and a port, such as localhost:7233, not {temporal!r}.")
     app = load_app(spec, db)
 
     async def work() -> None:

@@ -1,5 +1,7 @@
 """Commands whose outcome is unknown."""
 
+from functools import partial
+
 from handrail._core.actors import Right
 from handrail._core.errors import Invalid, Refused
 from handrail._core.instants import instant
@@ -11,7 +13,7 @@ from handrail._core.values import load, to_json
 from handrail._operations.desk import LOOK, MAX_LISTED, Desk
 from handrail._operations.views import command_info
 from handrail._runtime.sender import provider_id
-from handrail._store import lists, outcomes, sending
+from handrail._store import audit, lists, outcomes, sending
 from handrail._store.commands import CommandRow
 from handrail._store.outcomes import Success
 from handrail._store.transaction import Transaction
@@ -55,7 +57,10 @@ class Reconciling(Desk):
         examined = command.attempt if attempt is None else attempt
         settled = await self._db.write(lambda tx: outcomes.not_found(tx, command.id, examined, tx.now, evidence, actor))
         if settled.status != CommandStatus.DECLINED:
-            raise Refused(_why_not(settled, examined))
+            why = _why_not(settled, examined)
+            about = partial(audit.record, run_id=command.run_id, command_id=command.id, subject=command.name)
+            await self._db.write(lambda tx: about(tx, command.tenant, actor, "command.settle_refused", reason=why))
+            raise Refused(why)
         return command_info(settled)
 
     async def _doubtful(self, command_id: str) -> CommandRow:

@@ -70,6 +70,8 @@ class Starting(Desk):
         started = await self._db.write(starts.retry, draft, self._actor, fresh=fresh)
         if not started.new and not started.run.is_open and started.run.status != Status.COMPLETED:
             raise Refused(f"{old.id} was already retried as {started.run.id}. Retry that one.")
+        if not started.new and budget is not None and started.run.budget != draft.budget:
+            raise Refused(f"{old.id} was already retried as {started.run.id}, under another budget.")
         return await self._info(started.run)
 
     async def _start(

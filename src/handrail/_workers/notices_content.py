@@ -9,6 +9,7 @@ import re
 from typing import NamedTuple
 
 from handrail._core.instants import instant
+from handrail._core.masks import Mask
 from handrail._core.names import clean_text
 from handrail._core.tools import MASK
 from handrail._core.values import load
@@ -38,6 +39,12 @@ class Notice(NamedTuple):
         return f"{self.console}/inbox/{self.command.id}" if self.console and decidable else None
 
     @property
+    def _mask(self) -> Mask:
+        """For a sensitive value that recurs in another argument."""
+        arguments = load(self.command.arguments) or {}
+        return Mask([arguments.get(name) for name in load(self.command.sensitive)])
+
+    @property
     def title(self) -> str:
         return f"{_TITLES[Event(self.delivery.kind)]}: {self.command.name}"
 
@@ -46,7 +53,7 @@ class Notice(NamedTuple):
         """For people."""
         command = self.command
         lines = [
-            f"Action: {_inert(command.consequence or command.name)}",
+            f"Action: {_inert(self._mask.data(command.consequence) or command.name)}",
             f"Requested by {_inert(command.requester or 'nobody named')} in the flow {command.flow} ({command.run_id})",
             f"App {command.app}, tenant {_inert(command.tenant)}, environment {command.environment}",
         ]
@@ -62,7 +69,7 @@ class Notice(NamedTuple):
     @property
     def payload(self) -> bytes:
         """For programs, in the shape that Standard Webhooks recommends."""
-        command, sensitive = self.command, load(self.command.sensitive)
+        command, sensitive, mask = self.command, load(self.command.sensitive), self._mask
         arguments = load(command.arguments) if len(command.arguments) <= MAX_ARGUMENTS else None
         data = {
             "id": command.id,
@@ -73,8 +80,8 @@ class Notice(NamedTuple):
             "flow": command.flow,
             "command": command.name,
             "status": command.status,
-            "consequence": command.consequence,
-            "arguments": arguments and {k: MASK if k in sensitive else v for k, v in arguments.items()},
+            "consequence": mask.data(command.consequence),
+            "arguments": arguments and {k: MASK if k in sensitive else mask.data(v) for k, v in arguments.items()},
             "requester": command.requester,
             "roles": load(command.roles) or [],
             "expires_at": command.expires_at and instant(command.expires_at).isoformat(),
