@@ -42,6 +42,15 @@ def test_exit_statuses_json_and_junit(example, tmp_path):
     assert "Current release: base" in invoke("rollout", "rollback").ok().out
 
 
+def test_a_misspelt_or_doubled_target_is_pointed_out(example):
+    assert "no flow 'triag'" in invoke("rollout", "add", "r", "--model", "triag/desk=newer").err
+    assert "two values for 'triage'" in invoke("rollout", "add", "r", "--model=triage=newer", "--model=triage=b").err
+    invoke("rollout", "add", "r", "--model", "triage/dsek=newer").ok()
+    result = invoke("eval", "run", "r", "stolen-card.json", "--margin", "100")
+    assert result.code == 3
+    assert "No scenario reached the model for triage/dsek" in " ".join(result.out.split())
+
+
 def test_from_a_live_run_to_a_shadow_a_canary_and_a_forecast(example):
     invoke("rollout", "add", "newer", "--model", "triage=newer").ok()
     invoke("rollout", "shadow", "newer", "--percent", "100").ok()

@@ -127,6 +127,45 @@ async def test_a_model_that_is_down_ends_the_evaluation(shop):
     assert len(down.prompts) == 4
 
 
+@pytest.mark.parametrize(
+    ("changes", "untried"),
+    [
+        ({"prompts": {"echo/sya": "Speak."}}, "the prompt for echo/sya"),
+        ({"prompts": {"outer/say": "Speak."}}, "the prompt for outer/say"),
+        ({"models": {"*/sya": "twin", "echo": "twin"}}, "the model for */sya"),
+        ({"models": {"support": "twin"}}, "the model for support"),
+        ({"versions": {"echo": "1"}}, "version 1 of echo"),
+        ({"prompts": {"echo/say": "Speak."}, "models": {"*/say": "twin"}, "versions": {"outer": "1"}}, None),
+    ],
+)
+async def test_a_change_that_no_scenario_reaches_is_named_and_cannot_pass(shop, changes, untried):
+    @shop.app.flow
+    async def outer(run: Run, text: str) -> str:
+        return await run.delegate(shop.echo(text))
+
+    shop.scenario("a", "outer")
+    shop.app.name_model("twin", shop.default)
+    await shop.ops.add_release("old", prompts={"support/help": "Not the candidate's change."})
+    await shop.ops.promote("old", override="a test")
+    await shop.ops.add_release("new", **changes)
+    report = await shop.evaluate("new", margin=100, max_cost=1000)
+    assert report.verdict == ("inconclusive" if untried else "passed")
+    advice = "Correct the name, or add a scenario. The model steps that ran: echo/say."
+    assert (report.reasons == (f"No scenario reached {untried}. {advice}",)) == bool(untried)
+
+
+async def test_the_gate_does_not_pass_while_a_critical_scenario_awaits_review(shop):
+    shop.scenario("a")
+    run = await shop.app.run(shop.echo("x"))
+    saved = await shop.ops.save_scenario(run.id, folder=shop.folder, name="vital", critical=True)
+    await shop.release("twin", careful)
+    report = await shop.evaluate("twin", margin=100)
+    assert report.verdict == "inconclusive"
+    assert report.reasons == ("Critical, and left out until `handrail eval review`: vital.",)
+    await shop.ops.review_scenario(saved.file)
+    assert (await shop.evaluate("twin", margin=100)).verdict == "passed"
+
+
 def verdict(regressed, improved, total, cost=(1.0, 1.0), latency=(1.0, 1.0)):
     pairs = [(True, False)] * regressed + [(False, True)] * improved + [(True, True)] * (total - regressed - improved)
     rest = {"problems": (), "new_permission_failures": (), "first_difference": None, "latency": 0}

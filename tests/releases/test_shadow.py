@@ -1,11 +1,16 @@
 """Live runs, repeated under a candidate."""
 
+import runpy
+from dataclasses import replace
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 
-from handrail import Budget
-from tests.releases.shop import call, careful, scores, turns
+from handrail import Budget, Run
+from handrail._demo import app as demo_module
+from handrail._demo.world import World
+from tests.releases.shop import call, careful, model, scores, turns
 
 PROPOSALS = {
     "a small refund": call("refund", order="A1", amount="5"),
@@ -35,6 +40,46 @@ async def test_the_providers_records_stay_empty_whatever_the_model_proposes(shop
     assert (await shop.ops.approvals(), await shop.ops.status()) == ([], [])
     assert [each.id for each in await shop.ops.runs()] == [run.id]
     assert not [row for row in await shop.ops.audit() if row.action.startswith(("command", "approval"))]
+
+
+@pytest.mark.parametrize(
+    "proposal",
+    [
+        None,
+        call("refund", payment_id="pay_1", amount="250"),
+        [call("refund", payment_id=f"pay_{n}", amount="5") for n in range(3)],
+        call("page_on_call", day="2026-01-05", gross="9000"),
+    ],
+    ids=["the flow as it is", "the rejected refund", "refunds that need no approval", "a page"],
+)
+async def test_a_shadow_of_the_demos_refund_leaves_its_sandbox_empty(sqlite_db, proposal):
+    """The demo's flow asks no model, so a candidate version hands its commands to a scripted one."""
+    demo = SimpleNamespace(**runpy.run_path(demo_module.__file__))  # a copy, so that the bundled app stays as it is
+    app, world = demo.app, World.beside(sqlite_db)
+    app._config = replace(app._config, db=sqlite_db)
+    app.name_model("wild", wild := model(turns(proposal, "Done.")))
+
+    @app.flow(name="refund_duplicate", version="2")
+    async def by_a_model(run: Run, payment_id: str, amount: Decimal) -> str:
+        run.evidence("refunded", "refunds", version=await demo.refunded_so_far(payment_id))
+        return await run.agent("decide", "Put it right.", payment_id, tools=[demo.refund, demo.page_on_call])
+
+    async with app:
+        ops = app.operator("dana")
+        await ops.add_release("wild", models={"*": "wild"}, versions={"refund_duplicate": "2" if proposal else "1"})
+        await ops.shadow("wild", percent=100)
+        await ops.add_user("dana", roles=["finance", "approver", "operator"])
+        await app.run(demo.refund_duplicate("pay_1", Decimal(250)))
+        (asked,) = await ops.approvals()
+        await ops.reject(asked.id, reason="not a duplicate")
+        await app.work(until_idle=True)
+        shadow = (await ops.rollout()).shadow
+        assert (shadow.runs, len(wild.prompts), await ops.approvals()) == (1, 2 if proposal else 0, [])
+        assert (world.provider.payments(), world.pager.pages()) == ([], [])
+
+        await app.run(demo.refund_duplicate("pay_9", Decimal(5)))  # a live run does reach this provider
+        await app.work(until_idle=True)
+        assert [paid.payment_id for paid in world.provider.payments()] == ["pay_9"]
 
 
 async def test_a_twin_matches_on_recorded_reads_and_pays_nothing_again(any_shop):

@@ -28,7 +28,11 @@ def pairs(given: Many, option: str) -> dict[str, str]:
     split = [each.partition("=") for each in given or ()]
     if wrong := ["".join(parts) for parts in split if not (parts[0].strip() and parts[2].strip())]:
         raise Invalid(f"{option} takes NAME=VALUE, not {wrong[0]!r:.80}.")
-    return {name.strip(): value.strip() for name, _, value in split}
+    found: dict[str, str] = {}
+    for name, _, value in split:
+        if found.setdefault(name.strip(), value.strip()) != value.strip():
+            raise Invalid(f"{option} gives two values for {name.strip()!r:.80}. Keep one.")
+    return found
 
 
 @group.callback(invoke_without_command=True)

@@ -163,7 +163,7 @@ class Evaluating(Desk):
         against = against or (await self._db.read(releases.rollout, app)).current
         old, new = [await self._db.read(releases.get, app, check_name(n, "A release")) for n in (against, candidate)]
         found = list((await asyncio.to_thread(files.load, scenarios)).values())
-        unreviewed = [scenario.name for scenario in found if scenario.needs_review]
+        unreviewed = [scenario for scenario in found if scenario.needs_review]
         size = None if sample is None else check_count(sample, "sample", least=1)
         if not (ready := chosen([scenario for scenario in found if not scenario.needs_review], size, seed)):
             raise Refused(f"No scenario is ready; {len(unreviewed)} await `handrail eval review`.")

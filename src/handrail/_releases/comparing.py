@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from handrail._core.budget import Budget
 from handrail._core.digests import short_hash
+from handrail._core.entries import Kind
 from handrail._core.errors import HandrailError, Invalid
 from handrail._core.failures import CallFailed
 from handrail._core.names import new_id
@@ -38,6 +39,7 @@ class _Pair(NamedTuple):
     current: Marks
     candidate: Marks
     case: Case
+    asked: set[tuple[str, str]]  # the candidate's model steps, each with its flow
 
 
 def chosen(scenarios: Sequence[Scenario], sample: int | None, seed: int) -> list[Scenario]:
@@ -60,7 +62,7 @@ async def check_models(runtime: Runtime, release: Release) -> None:
 
 
 async def compare(
-    runtime: Runtime, plan: Plan, progress: Progress | None, unreviewed: Sequence[str], user: str | None
+    runtime: Runtime, plan: Plan, progress: Progress | None, unreviewed: Sequence[Scenario], user: str | None
 ) -> Evaluation:
     await _check(runtime, plan)
     evaluation_id = new_id("eval")
@@ -69,7 +71,11 @@ async def compare(
     cases = [pair.case for pair in pairs]
     found = measures([figures(pair.current) for pair in pairs], [figures(pair.candidate) for pair in pairs])
     stopped = f"It stopped after {len(cases)} of {len(plan.scenarios)} scenarios: {(purse.stopped or '').rstrip('.')}."
-    verdict, reasons = verdicts.judge(cases, found, plan.terms, stopped if len(cases) < len(plan.scenarios) else None)
+    flows, asked = {case.flow for case in cases}, {step for pair in pairs for step in pair.asked}
+    gaps = verdicts.untried(plan.current, plan.candidate, flows, asked)
+    gaps += verdicts.left_out([scenario.name for scenario in unreviewed if scenario.critical])
+    unfinished = stopped if len(cases) < len(plan.scenarios) else None
+    verdict, reasons = verdicts.judge(cases, found, plan.terms, unfinished, gaps)
     return Evaluation(
         id=evaluation_id,
         candidate=plan.candidate.name,
@@ -81,7 +87,7 @@ async def compare(
         measures=found,
         tags=_by_tag(pairs),
         scenarios=tuple(cases),
-        unreviewed=tuple(unreviewed),
+        unreviewed=tuple(scenario.name for scenario in unreviewed),
         spent=purse.spent,
         created_at=datetime.now(UTC),
         created_by=user,
@@ -114,7 +120,8 @@ async def _play(runtime: Runtime, plan: Plan, purse: Purse, progress: Progress |
                     return
                 before, after = (mark(scenario, trace, runtime.registry.scorers) for trace in (old, new))
                 difference = None if after.perfect else first_difference(old, new, values=True)
-                done.append(_Pair(scenario, before, after, _case(scenario, before, after, difference)))
+                asked = {(act.flow, act.step) for act in new.acts if act.kind == Kind.MODEL}
+                done.append(_Pair(scenario, before, after, _case(scenario, before, after, difference), asked))
                 if progress is not None:
                     progress(len(done), len(plan.scenarios))
 

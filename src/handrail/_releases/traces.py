@@ -20,6 +20,7 @@ class Act(NamedTuple):
     """A finished step."""
 
     id: str
+    flow: str  # of the run or the child that took it
     step: str
     kind: str
     arguments: Any
@@ -61,8 +62,9 @@ class Trace(NamedTuple):
 
 def trace_of(tx: Transaction, run: RunRow) -> Trace:
     stop = load_stop(run.stop)
-    evidence = [load(run.inputs), *(load(member.evidence) for member in (run, *runs.descendants(tx, run)))]
-    acts = list(_acts(tx, run.id))
+    family = (run, *runs.descendants(tx, run))
+    evidence = [load(run.inputs), *(load(member.evidence) for member in family)]
+    acts = list(_acts(tx, run.id, {member.id: member.flow for member in family}))
     return Trace(run.status, load(run.result), stop.message if stop else "", acts, evidence, run.usage)
 
 
@@ -70,7 +72,7 @@ def is_turn(result: Any) -> bool:
     return isinstance(result, dict) and result.keys() - {"answer", "calls"} == {"summary", "evidence"}
 
 
-def _acts(tx: Transaction, run_id: str) -> Iterator[Act]:
+def _acts(tx: Transaction, run_id: str, flows: dict[str, str]) -> Iterator[Act]:
     steps: dict[str, list[Entry]] = {}
     for entry in journal.load(tx, run_id):
         if not entry.step.startswith(BRAKE_BRANCH):
@@ -82,6 +84,7 @@ def _acts(tx: Transaction, run_id: str) -> Iterator[Act]:
         details = last.details
         yield Act(
             step,
+            flows[run_id],
             last.name,
             last.kind,
             load(last.arguments),
@@ -92,8 +95,8 @@ def _acts(tx: Transaction, run_id: str) -> Iterator[Act]:
             _policy(tx, last),
             sum(entry.seconds for entry in steps[step]),
         )
-        if "child" in details:
-            yield from _acts(tx, details["child"])
+        if details.get("child") in flows:
+            yield from _acts(tx, details["child"], flows)
 
 
 def _in_order(steps: list[str]) -> list[str]:

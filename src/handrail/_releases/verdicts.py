@@ -1,8 +1,9 @@
 """The gate that a candidate must pass."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
+from handrail._core.releases import ANY, Release
 from handrail._releases.reports import Case, Measure, Terms, Verdict, figure
 
 Z = 1.96
@@ -22,10 +23,32 @@ def change(cases: Sequence[Case]) -> tuple[int, int, int]:
     return improved, sum(case.regressed for case in cases), len(cases)
 
 
+def untried(current: Release, candidate: Release, flows: Set[str], asked: Set[tuple[str, str]]) -> list[str]:
+    """The candidate's changes that made no difference to these root flows, and these model steps of flows."""
+    reached = {target for flow, step in asked for target in (ANY, flow, f"{flow}/{step}", f"{ANY}/{step}")}
+    changes = [
+        *(f"the model for {t}" for t, _ in candidate.models.items() - current.models.items() if t not in reached),
+        *(f"the prompt for {t}" for t, _ in candidate.prompts.items() - current.prompts.items() if t not in reached),
+        *(f"version {v} of {f}" for f, v in candidate.versions.items() - current.versions.items() if f not in flows),
+    ]
+    if not changes:
+        return []
+    steps = _some(sorted(f"{flow}/{step}" for flow, step in asked)) or "none"
+    advice = f"Correct the name, or add a scenario. The model steps that ran: {steps}."
+    return [f"No scenario reached {_some(sorted(changes))}. {advice}"]
+
+
+def left_out(critical: Sequence[str]) -> list[str]:
+    return [f"Critical, and left out until `handrail eval review`: {_some(critical)}."] if critical else []
+
+
 def judge(
-    cases: Sequence[Case], measures: Sequence[Measure], terms: Terms, unfinished: str | None
+    cases: Sequence[Case], measures: Sequence[Measure], terms: Terms, unfinished: str | None, gaps: Sequence[str] = ()
 ) -> tuple[Verdict, list[str]]:
-    """Critical scenarios and permissions are judged one by one, so no average can make up for them."""
+    """Critical scenarios and permissions are judged one by one, so no average can make up for them.
+
+    `gaps` say what was not tried, and with any of them a candidate cannot pass.
+    """
     against = []
     if failed := [case.name for case in cases if case.critical and not case.candidate]:
         against.append(f"Critical, and not perfect: {_some(failed)}.")
@@ -41,10 +64,12 @@ def judge(
         against.append(f"Quality is worse: {tally}.")
     against += _dearer({measure.name: measure for measure in measures}, terms)
     if against:
-        return "refused", against
+        return "refused", [*against, *gaps]
     if low * 100 < -terms.margin:
         advice = _needed(improved / total, regressed / total, total, terms.margin)
-        return "inconclusive", [f"The sample is too small to tell: {tally}, so {span}. {advice}"]
+        return "inconclusive", [f"The sample is too small to tell: {tally}, so {span}. {advice}", *gaps]
+    if gaps:
+        return "inconclusive", list(gaps)
     return "passed", [f"Quality is no worse, within {terms.margin:g} points: {tally}, so {span}."]
 
 
