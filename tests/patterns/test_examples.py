@@ -22,16 +22,18 @@ PRINTS = {
     "agent": ["Dana approves: Refund 40.00 on payment pay_2\ncompleted: Order A-7"],
     "parallel": ["east: 87000\nwest: failed\nEUR: 1.08\nTop up .*south"],
     "fallback": [r"Run 5: fee \(model calls: 2\)", r"Run 6: fee"],
+    "refund": [r"off: held \[\]\n.* on: payout-1\n", "dana approval.approved refund"],
     "side_by_side": ["turns +3 +1\n", "paged +yes +yes\n", r"input tokens +\d+ +\d+\n", "path +model agent +read "],
 }
 JOBS = [
-    ("router", "handle", "Why is the total at the bank lower than ours?"),
-    ("planner", "review", "2026-11"),
-    ("agent", "investigate", "I paid twice for order A-7."),
-    ("parallel", "morning", ["south", "west"]),
-    ("fallback", "label", "Monthly account charge"),
-    ("side_by_side", "free", "2026-11-30"),
-    ("side_by_side", "guided", "2026-11-30"),
+    ("router", "handle", ["Why is the total at the bank lower than ours?"]),
+    ("planner", "review", ["2026-11"]),
+    ("agent", "investigate", ["I paid twice for order A-7."]),
+    ("parallel", "morning", [["south", "west"]]),
+    ("fallback", "label", ["Monthly account charge"]),
+    ("refund", "claim", ["A-2", "It came in pieces."]),
+    ("side_by_side", "free", ["2026-11-30"]),
+    ("side_by_side", "guided", ["2026-11-30"]),
 ]
 
 
@@ -63,7 +65,7 @@ def test_it_runs_again_on_the_same_database(printed_by):
 @pytest.mark.parametrize(("name", "flow", "given"), JOBS)
 async def test_it_passes_the_crash_test(name, flow, given):
     example = runpy.run_path(str(EXAMPLES / f"{name}.py"))
-    report = await crashtest(example["app"], example[flow](given))
+    report = await crashtest(example["app"], example[flow](*given))
     assert report.passed, report
     assert len(report.schedules) > 1 and report.left_out == 0
 
