@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -13,32 +12,26 @@ from handrail._cli import output
 from handrail._cli.output import compact, line, plain, say
 from handrail._core.records import CommandInfo, RunInfo, StepInfo
 from handrail._core.usage import Usage
+from handrail._core.wording import dollars, duration, moment
 
 SHOWN = 2000  # characters of a value, without --verbose
 WIDE = 140  # columns of a terminal
 _GOOD = ("completed", "done", "succeeded")
 _BAD = ("failed", "budget_exceeded", "declined", "unknown", "reconciliation_required")
 _KINDS = {"model": "magenta", "command": "yellow"}
+when = moment
 
 
 def status(name: str) -> Text:
     return plain(name, "green" if name in _GOOD else "red" if name in _BAD else "yellow")
 
 
-def when(instant: datetime | None) -> str:
-    return f"{instant:%Y-%m-%d %H:%M:%S} UTC" if instant else ""
+def span(seconds: float | None) -> str:
+    return "-" if seconds is None else duration(seconds)
 
 
-def span(seconds: float) -> str:
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
-
-
-def money(cost: Decimal) -> str:
-    return f"${cost:.6f}" if 0 < cost < Decimal("0.0001") else f"${cost:.4f}" if cost else "$0"
+def money(cost: Decimal | None) -> str:
+    return "-" if cost is None else dollars(cost)
 
 
 def counted(number: int, noun: str) -> str:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from decimal import Decimal
 from typing import Annotated
 
 import typer
 
 from handrail._cli import output
+from handrail._cli.drawing import money, span
 from handrail._cli.forecasting import show_forecast
 from handrail._cli.loading import look
 from handrail._cli.options import AppOption, DbOption, JsonOption, TenantOption
@@ -77,7 +77,7 @@ def _report(found: Stats) -> None:
             (
                 *(step.flow, step.name, step.kind, step.count),
                 *(f"{step.model_calls_per_step:.1f}", f"{step.tokens_per_step:,.0f}"),
-                *(_time(step.seconds_per_step), _money(step.cost_per_step)),
+                *(span(step.seconds_per_step), money(step.cost_per_step)),
             )
             for step in steps
         ],
@@ -85,7 +85,7 @@ def _report(found: Stats) -> None:
     tools = sorted(found.tools, key=lambda tool: (-tool.failure_rate, -tool.calls))
     _table(
         ("tool", "kind", "calls", "failed", "time"),
-        [(t.name, t.kind, t.calls, _percent(t.failure_rate), _time(t.seconds_per_call)) for t in tools],
+        [(t.name, t.kind, t.calls, _percent(t.failure_rate), span(t.seconds_per_call)) for t in tools],
     )
 
 
@@ -102,10 +102,10 @@ def _summary(of: Measures) -> list[tuple[str, str]]:
         ("Same input, same path", _percent(of.same_path_rate)),
         ("On the usual path", _percent(of.usual_path_rate)),
         ("Reached a person", _percent(of.person_rate)),
-        ("Per run", f"{tokens} tokens, {_time(of.seconds_per_run)}, {_money(of.cost_per_run)}"),
-        ("Cost", f"{_money(of.cost)}; {_money(of.cost_per_completed_run)} per completed run"),
+        ("Per run", f"{tokens} tokens, {span(of.seconds_per_run)}, {money(of.cost_per_run)}"),
+        ("Cost", f"{money(of.cost)}; {money(of.cost_per_completed_run)} per completed run"),
         ("Approvals", f"{of.approvals:,} asked for; {_percent(of.approval_rate)} approved"),
-        ("Approval time p50/p95", f"{_time(of.approval_seconds_p50)} / {_time(of.approval_seconds_p95)}"),
+        ("Approval time p50/p95", f"{span(of.approval_seconds_p50)} / {span(of.approval_seconds_p95)}"),
         ("Policy denials", f"{of.denials:,}"),
         ("Stopped steps", f"{of.repeat_steps:,} repeated, {of.no_progress_steps:,} without progress"),
         ("Recoveries", f"{of.recoveries:,}"),
@@ -126,7 +126,7 @@ def _waiting(now: Backlog) -> list[tuple[str, str]]:
 def _row(of: Measures) -> Sequence[object]:
     brakes = _percent(of.brake_rate) + (" !" if of.brake_flag else "")
     shares = (_percent(of.success_rate), brakes, _percent(of.person_rate), _turns(of), _percent(of.usual_path_rate))
-    return (of.name, f"{of.runs:,}", *shares, _money(of.cost), _money(of.cost_per_completed_run))
+    return (of.name, f"{of.runs:,}", *shares, money(of.cost), money(of.cost_per_completed_run))
 
 
 def _pairs(pairs: Sequence[tuple[str, str]]) -> None:
@@ -150,17 +150,5 @@ def _percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
-def _money(dollars: Decimal | None) -> str:
-    return "-" if dollars is None else f"${dollars:.4f}" if 0 < dollars < 1 else f"${dollars:,.2f}"
-
-
-def _time(seconds: float | None) -> str:
-    if seconds is None:
-        return "-"
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
-
-
 def _oldest(age: float) -> str:
-    return f"; the oldest for {_time(age)}" if age else ""
+    return f"; the oldest for {span(age)}" if age else ""

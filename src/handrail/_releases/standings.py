@@ -7,6 +7,7 @@ from statistics import fmean
 from handrail._core.lifecycle import Status
 from handrail._core.releases import Canary, Shadow
 from handrail._core.values import load
+from handrail._core.wording import dollars
 from handrail._releases.reports import Figures, Measure, amounts, measures
 from handrail._store import canaries, releases, shadows
 from handrail._store.schema import from_pico
@@ -68,7 +69,7 @@ def breach(tx: Transaction, app: str, canary: Canary) -> str | None:
     if canary.max_failures is not None and failed * 100 > canary.max_failures * len(runs):
         return f"{failed} of {len(runs)} runs failed, and the threshold is {canary.max_failures:g}%"
     if canary.max_cost is not None and cost > float(canary.max_cost):
-        return f"{len(runs)} runs cost ${cost:.4f} each, and the threshold is ${canary.max_cost}"
+        return f"{len(runs)} runs cost {dollars(cost)} each, and the threshold is ${canary.max_cost}"
     return None
 
 

@@ -4,12 +4,12 @@ import json
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from itertools import pairwise
 from typing import Any
 
 from markupsafe import Markup
 
 from handrail._core.schedules import ON_TIME_SECONDS
+from handrail._core.wording import dollars, duration, moment
 
 MOST_COLUMNS = 20
 # Control characters but tab and the line ends, surrogates, and the marks that reorder text or hide in it.
@@ -17,7 +17,6 @@ _CONTROLS = re.compile(
     "[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff"
     "\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
 )
-_UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 _TONES = {
     "good": "completed succeeded done approved on verified",
     "warn": "approval_required input_required held proposed approval question switch budget_exceeded open",
@@ -48,20 +47,8 @@ def tone(word: str) -> str:
     return TONES.get(word, "quiet")
 
 
-def moment(when: datetime | None) -> str:
-    return "" if when is None else f"{when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
-
-
 def span(length: float | timedelta | None) -> str:
-    """As in 12 ms, 3.4 s, 7 h 59 min."""
-    if length is None:
-        return "—"
-    seconds = length.total_seconds() if isinstance(length, timedelta) else length
-    if seconds < 60:
-        return f"{seconds * 1000:.0f} ms" if 0 < seconds < 1 else f"{seconds:.1f}".removesuffix(".0") + " s"
-    (size, unit), (smaller, small_unit) = next(p for p in pairwise(_UNITS) if seconds >= p[0][0])
-    whole, rest = divmod(int(seconds), size)
-    return f"{whole} {unit}" + (f" {rest // smaller} {small_unit}" if rest >= smaller else "")
+    return "—" if length is None else duration(length.total_seconds() if isinstance(length, timedelta) else length)
 
 
 def left(until: datetime) -> str:
@@ -74,10 +61,8 @@ def due(when: datetime) -> str:
     return f"In {left(when).lower()}" if late < 0 else "Overdue: is a worker up?" if late > ON_TIME_SECONDS else "Now"
 
 
-def money(dollars: Decimal | float | None) -> str:
-    if dollars is None:
-        return "—"
-    return f"${dollars:,.4f}" if 0 < dollars < 1 and round(dollars, 2) != dollars else f"${dollars:,.2f}"
+def money(amount: Decimal | float | None) -> str:
+    return "—" if amount is None else dollars(amount)
 
 
 def number(amount: float | None) -> str:
