@@ -34,6 +34,11 @@ def short_hash(*parts: str) -> str:
     return hashlib.sha256(pydantic_core.to_json(parts)).hexdigest()[:32]
 
 
+def secret_hash(secret: str) -> str:
+    """What is stored of a token or a session. 256 random bits cannot be guessed, so it needs no salt or slow hash."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
 def _normal(value: Any) -> Any:
     if value is None or type(value) in (str, bool, float):
         return value

@@ -1,10 +1,10 @@
 """How a person in a browser becomes an actor: by a one-time link, or on an identity provider's word."""
 
-import hashlib
 import secrets
 from collections.abc import Iterable
 
 from handrail._core.actors import Actor, Right
+from handrail._core.digests import secret_hash
 from handrail._core.errors import Forbidden, NotFound
 from handrail._core.names import check_name, folded
 from handrail._core.tools import Command
@@ -27,7 +27,7 @@ async def make_link(runtime: Runtime, maker: Actor, tenant: str, name: str) -> s
         controls.pin(tx)  # takes its turn with a removal of the user
         if _listed(tx, (tenant, name)) is None:
             raise NotFound(f"The tenant {tenant} has no user {name}. Add them with `handrail users add`.")
-        sessions.add(tx, LINK, _hash(code), tenant, name, LINK_SECONDS)
+        sessions.add(tx, LINK, secret_hash(code), tenant, name, LINK_SECONDS)
         audit.record(tx, tenant, maker, "session.invited", subject=name)
 
     await runtime.db.write(make)
@@ -55,7 +55,7 @@ async def redeem_link(runtime: Runtime, code: str) -> str | None:
 
     def redeem(tx: Transaction) -> str | None:
         controls.pin(tx)
-        user = _listed(tx, sessions.take(tx, LINK, _hash(code)))
+        user = _listed(tx, sessions.take(tx, LINK, secret_hash(code)))
         return None if user is None else _open(tx, user, "link")
 
     return await runtime.db.write(redeem)
@@ -87,13 +87,13 @@ async def admit(runtime: Runtime, tenant: str, name: str, roles: Iterable[str]) 
 
 async def recognise(runtime: Runtime, secret: str) -> Actor | None:
     """The session's user, with the roles that they have now."""
-    user = await runtime.db.read(lambda tx: _listed(tx, sessions.owner(tx, SESSION, _hash(secret))))
+    user = await runtime.db.read(lambda tx: _listed(tx, sessions.owner(tx, SESSION, secret_hash(secret))))
     return None if user is None else _actor(user)
 
 
 async def sign_out(runtime: Runtime, secret: str) -> None:
     def end(tx: Transaction) -> None:
-        if user := _listed(tx, sessions.take(tx, SESSION, _hash(secret))):
+        if user := _listed(tx, sessions.take(tx, SESSION, secret_hash(secret))):
             audit.record(tx, user.tenant, _actor(user), "session.ended", subject=user.name)
 
     await runtime.db.write(end)
@@ -101,19 +101,14 @@ async def sign_out(runtime: Runtime, secret: str) -> None:
 
 def _open(tx: Transaction, user: UserRow, method: str) -> str:
     secret = secrets.token_urlsafe(32)
-    sessions.add(tx, SESSION, _hash(secret), user.tenant, user.name, SESSION_SECONDS)
+    sessions.add(tx, SESSION, secret_hash(secret), user.tenant, user.name, SESSION_SECONDS)
     audit.record(tx, user.tenant, _actor(user), "session.opened", subject=user.name, method=method)
     return secret
 
 
 def _listed(tx: Transaction, owner: tuple[str, str] | None) -> UserRow | None:
-    user = None if owner is None else users.get(tx, *owner)
-    return None if user is None or user.removed else user
+    return None if owner is None else users.active(tx, *owner)
 
 
 def _actor(user: UserRow) -> Actor:
     return Actor(user.name, user.tenant, verified=True, roles=user.roles)
-
-
-def _hash(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,12 +1,12 @@
 """API tokens, by which a program acts as a user on Handrail's servers."""
 
-import hashlib
 import secrets
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from handrail._core.actors import Actor, Right
 from handrail._core.bounds import check_seconds
+from handrail._core.digests import secret_hash
 from handrail._core.errors import Forbidden, NotFound
 from handrail._core.instants import instant
 from handrail._core.names import check_name, clean_text, folded, new_id
@@ -42,9 +42,11 @@ class Tokens(Desk):
 
         def add(tx: Transaction) -> TokenInfo:
             controls.change(tx)  # takes its turn with a removal of the user
-            if (listed := users.get(tx, tenant, owner)) is None or listed.removed:
+            if users.active(tx, tenant, owner) is None:
                 raise NotFound(f"The tenant {tenant} has no user {owner}. Add them with `handrail users add`.")
-            row = TokenRow(new_id("tok"), _hash(secret), tenant, owner, name, tx.now, seconds and tx.now + seconds)
+            row = TokenRow(
+                new_id("tok"), secret_hash(secret), tenant, owner, name, tx.now, seconds and tx.now + seconds
+            )
             tokens.add(tx, self._actor, row)
             return _info(row, tx.now)
 
@@ -77,13 +79,8 @@ async def authenticate(runtime: Runtime, token: str) -> Actor | None:
     """The token's user with their present roles, unless it is unknown, expired or revoked, or they are removed."""
     if not (token.startswith(PREFIX) and token.isascii()):
         return None
-    user = await runtime.db.read(tokens.holder, _hash(token))
+    user = await runtime.db.read(tokens.holder, secret_hash(token))
     return None if user is None else Actor(user.name, user.tenant, verified=True, roles=user.roles)
-
-
-def _hash(secret: str) -> str:
-    """256 random bits cannot be guessed, so neither a salt nor a slow hash is needed."""
-    return hashlib.sha256(secret.encode()).hexdigest()
 
 
 def _info(row: TokenRow, now: float) -> TokenInfo:

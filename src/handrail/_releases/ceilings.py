@@ -32,7 +32,6 @@ class Ceiling:
 
 
 NONE = Ceiling(Decimal(0), 0)
-UNBOUNDED = Ceiling(None, None)
 
 
 def total(ceilings: Iterable[Ceiling]) -> Ceiling:

@@ -24,18 +24,18 @@ class Suspended(Parked):
     """The whole run must wait, as when its code no longer fits its journal."""
 
 
-class Braked(Halt):
+class _Ending(Halt):
     def __init__(self, stop: Stop) -> None:
         super().__init__(stop.message)
         self.stop = stop
 
 
-class Aborted(Halt):
+class Braked(_Ending):
+    """The run has met a limit of its budget."""
+
+
+class Aborted(_Ending):
     """The flow did something that cannot be replayed, so the run fails."""
-
-    def __init__(self, stop: Stop) -> None:
-        super().__init__(stop.message)
-        self.stop = stop
 
 
 class Lost(Halt):

@@ -20,7 +20,6 @@ _LAST = Query(_SELECT.order_by(steps.c.id.desc()).limit(1))
 _OF_STEP = Query(_SELECT.where(steps.c.step == bindparam("step")).order_by(steps.c.turn))
 _ERRORS = Query(_SELECT.where(steps.c.error.is_not(None), steps.c.part == Part.OUTCOME.value))
 _INSERT = Query(steps.insert())
-_COUNT = Query(select(func.count()).select_from(steps).where(_OF_RUN, steps.c.turn == 0))
 
 # Each of these keeps its stored value when the worker has no new one.
 PROGRESS = {
@@ -57,10 +56,6 @@ def of_step(tx: Transaction, run_id: str, step: str) -> list[Entry]:
 def last(tx: Transaction, run_id: str) -> Entry | None:
     row = tx.first(_LAST, run_id=run_id)
     return None if row is None else _entry(row)
-
-
-def count_steps(tx: Transaction, run_id: str) -> int:
-    return int(tx.scalar(_COUNT, run_id=run_id))
 
 
 def wants_fresh(tx: Transaction, run_id: str) -> bool:

@@ -76,8 +76,7 @@ def holder(tx: Transaction, token_hash: str) -> UserRow | None:
     row = tx.first(_BY_HASH, hash=token_hash)
     if row is None or (token := TokenRow(*row)).status(tx.now) != "active":
         return None
-    user = users.get(tx, token.tenant, token.owner)
-    return None if user is None or user.removed else user
+    return users.active(tx, token.tenant, token.owner)
 
 
 def _audit(tx: Transaction, actor: Actor, action: str, token: TokenRow) -> None:

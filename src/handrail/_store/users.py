@@ -39,6 +39,12 @@ def get(tx: Transaction, tenant: str, name: str | None) -> UserRow | None:
     return None if row is None else _user(row)
 
 
+def active(tx: Transaction, tenant: str, name: str) -> UserRow | None:
+    """The user, unless never listed or removed."""
+    user = get(tx, tenant, name)
+    return None if user is None or user.removed else user
+
+
 def listed(tx: Transaction, tenant: str | None) -> list[UserRow]:
     query = _SELECT.where(~table.c.removed).order_by(table.c.tenant, table.c.name)
     return list(map(_user, tx.all(query if tenant is None else query.where(table.c.tenant == tenant))))
