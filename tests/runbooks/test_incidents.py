@@ -203,7 +203,7 @@ def test_provider_outage(shop, runbook):
     retried = re.search(r"run_\w+", page.follow("retry", RUN=min(ended)))[0]
 
     shop.skipped += 600
-    assert re.search(r"the oldest for 0:1\d:\d\d\nWorkers +none", page.follow("stats"))
+    assert re.search(r"the oldest for 1\d min( \d+ s)?\nWorkers +none", page.follow("stats"))
     assert "acme" in page.follow("tenants")
     page.follow("worker")
     assert "Nothing needs a person" in page.follow("status")
