@@ -7,6 +7,8 @@ HANDRAIL_TOOLS ?= $(HOME)/.cache/handrail-tools
 BIN := $(VENV)/bin
 PEERS := .tools/peers
 INSTALL := -m pip install -qq --disable-pip-version-check
+# Python compiles the few modules that are imported far sooner than pip compiles them all.
+INSTALL_HERE := $(BIN)/python $(INSTALL) --no-compile --constraint constraints.txt --editable
 PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
 # Tests start many processes, and each would compile the package anew.
@@ -56,12 +58,12 @@ $(BIN)/python:
 
 $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Handrail in $(VENV) ..."
-	@$(BIN)/python $(INSTALL) --constraint constraints.txt --editable .
+	@$(INSTALL_HERE) .
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Handrail, its extras and the test tools in $(VENV) ..."
-	@$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[dev]'
+	@$(INSTALL_HERE) '.[dev]'
 	@touch $@ $(VENV)/.core
 
 $(PEERS)/.installed: bench/peers.in bench/constraints.txt

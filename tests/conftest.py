@@ -1,11 +1,15 @@
 """Fixtures for every test: real databases, a clean environment, and no skips in CI."""
 
+import asyncio
 import os
 import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from handrail import App
 from tests.support.postgres import Postgres, find_binaries
 from tests.support.services import ROOT, in_ci, missing
 
@@ -65,9 +69,29 @@ def postgres_db(shared_postgres):
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def db(request):
-    """A value for `App(db=...)`. The test runs once on each database."""
+def empty_db(request):
+    """A database with no tables yet. The test runs once on each kind."""
     return request.getfixturevalue(f"{request.param}_db")
+
+
+@pytest.fixture(scope="session")
+def migrated_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("migrated") / "handrail.db"
+
+    async def create():
+        async with App("any", db=path):
+            pass
+
+    with ThreadPoolExecutor() as thread:  # which leaves the tests' event loop alone
+        thread.submit(asyncio.run, create()).result()
+    return path
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def db(request, migrated_file):
+    """A value for `App(db=...)`. The test runs once on each database, though on PostgreSQL not in `make test`."""
+    location = request.getfixturevalue(f"{request.param}_db")
+    return shutil.copy(migrated_file, location) if request.param == "sqlite" else location
 
 
 @pytest.fixture(scope="session")

@@ -7,8 +7,8 @@ from handrail import App, Approval, Budget, Call, Run
 from handrail.testing import ScriptedModel
 
 
-async def test_a_run_reads_asks_delegates_waits_for_people_and_pays_once(db):
-    app = App("payments", db=db, model=ScriptedModel("not a list", ["fee"]))
+async def test_a_run_reads_asks_delegates_waits_for_people_and_pays_once(empty_db):
+    app = App("payments", db=empty_db, model=ScriptedModel("not a list", ["fee"]))
     paid = {}
 
     @app.read

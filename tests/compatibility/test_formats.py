@@ -43,9 +43,9 @@ def copy_rows(tx, path):
 
 
 @pytest.mark.parametrize("stored_format", upgrade.FORMATS)
-async def test_stored_runs_in_every_status_are_finished(stored_format, db, tmp_path):
-    written_at = await restore(stored_format, db, tmp_path / "stored.db")
-    archive = Archive(db)
+async def test_stored_runs_in_every_status_are_finished(stored_format, empty_db, tmp_path):
+    written_at = await restore(stored_format, empty_db, tmp_path / "stored.db")
+    archive = Archive(empty_db)
     async with archive.app as app:
         skip_time(app, written_at + 2 * 3600 - time.time())
         operator = app.operator("dana")

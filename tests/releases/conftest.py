@@ -9,13 +9,8 @@ async def shop(sqlite_db, tmp_path):
         yield opened
 
 
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
-def database(request):
-    return request.getfixturevalue(f"{request.param}_db")
-
-
 @pytest.fixture
-async def any_shop(database, tmp_path):
+async def any_shop(db, tmp_path):
     """On each database."""
-    async with Shop(database, tmp_path) as opened:
+    async with Shop(db, tmp_path) as opened:
         yield opened

@@ -20,32 +20,32 @@ from handrail._store.upgrade import VERSION_TABLE
 from tests.support.flows import skip_time, sql
 
 
-async def test_the_migrations_give_the_schema_that_the_code_declares(db):
+async def test_the_migrations_give_the_schema_that_the_code_declares(empty_db):
     def differences(tx):
-        options = {"version_table": VERSION_TABLE, "compare_server_default": db.startswith("postgresql")}
+        options = {"version_table": VERSION_TABLE, "compare_server_default": empty_db.startswith("postgresql")}
         return compare_metadata(MigrationContext.configure(tx.connection, opts=options), metadata)
 
     for module in pkgutil.iter_modules(_store.__path__, "handrail._store."):
         importlib.import_module(module.name)
 
-    async with App("t", db=db) as app:
+    async with App("t", db=empty_db) as app:
         assert await app._runtime.db.read(differences) == []
 
 
-async def test_a_database_from_a_newer_handrail_is_refused(db):
-    async with App("t", db=db) as app:
+async def test_a_database_from_a_newer_handrail_is_refused(empty_db):
+    async with App("t", db=empty_db) as app:
         await sql(app, f"UPDATE {VERSION_TABLE} SET version_num = '99'")
     with pytest.raises(HandrailError, match="format 99, from a newer Handrail"):
-        await App("t", db=db).__aenter__()
+        await App("t", db=empty_db).__aenter__()
 
 
-async def test_commits_are_fully_durable(db):
-    setting = "SHOW synchronous_commit" if db.startswith("postgresql") else "PRAGMA synchronous"
-    async with App("t", db=db) as app:
+async def test_commits_are_fully_durable(empty_db):
+    setting = "SHOW synchronous_commit" if empty_db.startswith("postgresql") else "PRAGMA synchronous"
+    async with App("t", db=empty_db) as app:
         assert await app._runtime.db.write(lambda tx: tx.sql(setting).fetchone()[0]) in ("on", 2)
 
 
-async def test_in_a_shared_commit_one_writers_failure_leaves_no_trace_and_spares_the_others(db):
+async def test_in_a_shared_commit_one_writers_failure_leaves_no_trace_and_spares_the_others(empty_db):
     def write(tx, number):
         tx.writes += 1
         tx.sql(f"INSERT INTO numbers VALUES ({number})")
@@ -54,7 +54,7 @@ async def test_in_a_shared_commit_one_writers_failure_leaves_no_trace_and_spares
         if number == 4:
             tx.sql("SELECT * FROM missing")
 
-    async with App("t", db=db) as app:
+    async with App("t", db=empty_db) as app:
         await sql(app, "CREATE TABLE numbers (n integer)")
         store = app._runtime.db
         outcomes = await asyncio.gather(*(store.write_shared(write, n) for n in range(6)), return_exceptions=True)
@@ -63,8 +63,8 @@ async def test_in_a_shared_commit_one_writers_failure_leaves_no_trace_and_spares
     assert stored == [(0,), (1,), (3,), (5,)]
 
 
-async def test_a_lease_keeps_others_out_until_it_lapses_and_then_fences_its_owner(db):
-    app = App("t", db=db)
+async def test_a_lease_keeps_others_out_until_it_lapses_and_then_fences_its_owner(empty_db):
+    app = App("t", db=empty_db)
 
     @app.flow
     async def job(run: Run) -> None: ...

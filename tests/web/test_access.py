@@ -142,6 +142,7 @@ def test_the_table_has_every_route(served):
 
 
 @BOTH_DATABASES
+@pytest.mark.slow
 async def test_each_role_can_use_its_routes_and_no_others(walk, person):
     people = {role: await person(f"a-{role}", *{role} - {"none"}) for role in ANYONE.split()}
     for route, rule in RULES.items():
