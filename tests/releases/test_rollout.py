@@ -31,7 +31,10 @@ async def test_an_override_is_audited_and_rollbacks_undo_promotions_in_turn(any_
     for name in ("a", "b"):
         await any_shop.release(name, name)
         await ops.promote(name, override="the provider retires the old model")
-    assert [(await ops.rollback()).current for _ in range(2)] == ["a", "base"]
+    assert (await ops.rollback("b")).current == "a"
+    with pytest.raises(HandrailError, match="would now withdraw a, not b"):
+        await ops.rollback("b")
+    assert (await ops.rollback()).current == "base"
     with pytest.raises(HandrailError, match="nothing to roll back"):
         await ops.rollback()
     with pytest.raises(HandrailError, match="needs a reason"):

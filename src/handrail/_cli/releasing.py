@@ -150,6 +150,7 @@ def promote(
 
 @group.command()
 def rollback(
+    release: Annotated[str | None, typer.Argument(help="Only if this is what would be withdrawn.")] = None,
     tenant: Annotated[str | None, typer.Option(help="Take only this tenant off the canary.")] = None,
     reason: ReasonOption = "",
     app: AppOption = None,
@@ -158,7 +159,7 @@ def rollback(
     json: JsonOption = False,
 ) -> None:
     """End the canary or, with none, undo the last promotion."""
-    _show(_steer(app, db, actor, tenant, lambda operator: operator.rollback(reason=reason)), json)
+    _show(_steer(app, db, actor, tenant, lambda operator: operator.rollback(release, reason=reason)), json)
 
 
 def _steer(

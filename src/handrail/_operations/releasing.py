@@ -142,10 +142,13 @@ class Releasing(Desk):
         name = check_name(release, "A release's name")
         return await self._move(moves.promote, name, override and clean_text(override))
 
-    async def rollback(self, *, reason: str = "") -> Standing:
-        """End the canary or, with none, undo the last promotion. Within a tenant, take that tenant off the canary."""
+    async def rollback(self, release: str | None = None, *, reason: str = "") -> Standing:
+        """End the canary or, with none, undo the last promotion. Within a tenant, take that tenant off the canary.
+
+        With `release`, only if that is what would be withdrawn, so that a repeat does not go a step further back.
+        """
         await self._require(Right.OPERATE, subject="rollback")
-        return await self._move(moves.roll_back, clean_text(reason))
+        return await self._move(moves.roll_back, clean_text(reason), release)
 
     async def _move(self, move: Callable[..., None], *arguments: Any) -> Standing:
         app = self._runtime.config.name

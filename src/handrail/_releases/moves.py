@@ -58,7 +58,9 @@ def promote(tx: Transaction, app: str, actor: Actor, name: str, override: str | 
     _record(tx, app, actor, _touched(state), action, name, was=state.current, evaluation=evaluation, reason=override)
 
 
-def roll_back(tx: Transaction, app: str, actor: Actor, reason: str, *, only: Canary | None = None) -> None:
+def roll_back(
+    tx: Transaction, app: str, actor: Actor, reason: str, name: str | None = None, *, only: Canary | None = None
+) -> None:
     """The actor's tenant leaves the canary; or, for all tenants, the canary ends; or the last promotion is undone."""
     state, tenant = releases.lock_rollout(tx, app), actor.tenant if only is None else None
     old = state.canary
@@ -75,6 +77,8 @@ def roll_back(tx: Transaction, app: str, actor: Actor, reason: str, *, only: Can
         left, new = state.current, replace(state, current=state.earlier[-1], earlier=state.earlier[:-1])
     else:
         raise Refused(f"There is nothing to roll back: the app {app} has no canary and no earlier release.")
+    if name not in (None, left):
+        raise Refused(f"A rollback would now withdraw {left}, not {name}. Nothing was changed.")
     releases.put_rollout(tx, app, new)
     _record(tx, app, actor, [tenant] if tenant else _touched(state), "rolled_back", left, reason=reason, to=new.current)
 
