@@ -14,7 +14,7 @@ from bench import flows
 from bench.contenders.base import Contender
 from bench.flows import app
 
-POLL_SECONDS = 0.001
+POLL_SECONDS = 0.002  # for the end of a resumed run; a closer watch would slow the worker beside it
 HANDRAIL = str(Path(sys.executable).with_name("handrail"))
 
 
@@ -71,6 +71,7 @@ class Entry(Contender):
 
     async def _resume(self, run_id, answer):
         await app.operator().answer(run_id, answer)
-        while (info := await app.get(run_id)).status in ("input_required", "waiting", "running"):
+        while True:
             await asyncio.sleep(POLL_SECONDS)
-        return info.result
+            if (info := await app.get(run_id)).ended_at:
+                return info.result

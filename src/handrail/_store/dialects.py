@@ -76,6 +76,7 @@ class SQLite(Dialect):
     def _prepare(connection: sqlite3.Connection, _: object) -> None:
         connection.execute("PRAGMA journal_mode=WAL")
         connection.execute("PRAGMA synchronous=FULL")
+        connection.execute("PRAGMA cache_size=-512")  # KiB; there is one cache for each thread, beside the system's
 
     def forgo_durability(self) -> None:
         event.listen(self.engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=OFF"))

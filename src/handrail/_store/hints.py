@@ -12,7 +12,7 @@ from handrail._store.dialects import Dialect
 
 CHANNEL = "handrail"
 GAP_SECONDS = 0.005  # between two hints from one process; what commits meanwhile shares the next
-GLANCE_SECONDS = 0.03
+GLANCE_SECONDS = 0.08
 RECONNECT_SECONDS = 0.5
 
 

@@ -11,7 +11,7 @@ from handrail._store.shares import Room
 
 T = TypeVar("T")
 log = logging.getLogger("handrail")
-POLL_SECONDS = 1.0  # in case a hint is lost
+POLL_SECONDS = 2.0  # in case a hint is lost
 BLOCKED_SECONDS = 0.1  # work is due, but capped, or locked by another worker
 FAILURE_SECONDS = 1.0
 

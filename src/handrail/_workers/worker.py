@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import Any
@@ -24,6 +25,7 @@ DEFAULT_CONCURRENCY = 64
 DRAIN_SECONDS = 20.0  # with the dispatcher's closing, within the 30 that orchestrators commonly allow
 CHORE_SECONDS = 1.0
 BUSY_CHORE_SECONDS = 0.2
+QUIET_CHORE_SECONDS = 4.0
 LONGEST_CHORE_PAUSE = 30.0  # after failures in a row
 IDLE_CHECK_SECONDS = 0.01
 Chore = Callable[[], Awaitable[bool]]
@@ -36,6 +38,7 @@ class Worker:
         self._commands = Pool(POOL_SIZE)
         self._feeds = {self._runs: self._take_runs, self._commands: self._take_commands}
         self._chores: list[Chore] = [Scheduler(runtime).start_due, *(partial(chore, runtime) for chore in CHORES)]
+        self._stirred = time.monotonic()
 
     async def work(self, *, until_idle: bool = False, stop: asyncio.Event | None = None) -> None:
         """Until cancelled, which hands runs back at once; until `stop`, which first lets their steps commit; or with
@@ -45,7 +48,7 @@ class Worker:
         turns = [asyncio.Lock() for _ in self._chores]
         feeders = [spawn(pool.feed(take)) for pool, take in self._feeds.items()]
         tasks = [*feeders, spawn(hints.watch(db.dialect, self._wake)), spawn(self._be_present())]
-        tasks += [spawn(_keep_doing(chore, turn)) for chore, turn in zip(self._chores, turns, strict=True)]
+        tasks += [spawn(self._keep_doing(chore, turn)) for chore, turn in zip(self._chores, turns, strict=True)]
         tasks += [spawn(self._until_idle(turns))] if until_idle else []
         stopping = spawn((stop or asyncio.Event()).wait())
         try:
@@ -63,6 +66,7 @@ class Worker:
         return Skills(self._runtime.config.name, tuple(registry.flows), tuple(registry.tools))
 
     def _wake(self) -> None:
+        self._stirred = time.monotonic()
         for pool in self._feeds:
             pool.wake.set()
 
@@ -115,6 +119,20 @@ class Worker:
 
         return not in_hand() and await self._runtime.db.read(queue.is_idle, self._skills) and not in_hand()
 
+    async def _keep_doing(self, chore: Chore, turn: asyncio.Lock) -> None:
+        pause = CHORE_SECONDS
+        while True:
+            began = time.monotonic()
+            did = await _do(chore, turn)
+            pause = min(pause * 2, LONGEST_CHORE_PAUSE) if did is None else CHORE_SECONDS
+            await asyncio.sleep(BUSY_CHORE_SECONDS if did else pause)
+            # While nothing stirs, only the scheduler, which looks at the clock and not the database, keeps that pace.
+            while did is False and chore is not self._chores[0] and self._is_quiet_since(began):
+                await asyncio.sleep(CHORE_SECONDS)
+
+    def _is_quiet_since(self, moment: float) -> bool:
+        return self._stirred < moment and not self._runs.tasks and time.monotonic() - moment < QUIET_CHORE_SECONDS
+
     async def _be_present(self) -> None:
         runtime = self._runtime
         owner, seconds = runtime.lease
@@ -149,14 +167,6 @@ async def _cancel(tasks: Collection[asyncio.Task[Any]]) -> None:
         task.cancel()
     if tasks:
         await asyncio.wait(tasks)
-
-
-async def _keep_doing(chore: Chore, turn: asyncio.Lock) -> None:
-    pause = CHORE_SECONDS
-    while True:
-        did = await _do(chore, turn)
-        pause = min(pause * 2, LONGEST_CHORE_PAUSE) if did is None else CHORE_SECONDS
-        await asyncio.sleep(BUSY_CHORE_SECONDS if did else pause)
 
 
 async def _do(chore: Chore, turn: asyncio.Lock) -> bool | None:
