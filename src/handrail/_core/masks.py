@@ -31,7 +31,7 @@ class Mask:
             return record
         if isinstance(record, tuple):
             return tuple(map(self.record, record))  # type: ignore[return-value]
-        if not dataclasses.isdataclass(record) or isinstance(record, type):
+        if not dataclasses.is_dataclass(record) or isinstance(record, type):
             return record
         values = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
         hidden = {name: (self.data if name in PAYLOADS else self.record)(value) for name, value in values.items()}
