@@ -39,6 +39,8 @@ class Policy:
     def judge(self, tool: Tool[..., Any], action: Action) -> Verdict:
         version = self._version(tool)
         opinions = list(self._opinions(tool, action))
+        if not opinions and not isinstance(tool, Command):
+            return Verdict("allow", version)
         if denials := [opinion.reason for opinion in opinions if isinstance(opinion, Deny)]:
             return Verdict("deny", version, _joined(denials))
         approvals = [opinion for opinion in opinions if isinstance(opinion, Approval)]

@@ -51,6 +51,7 @@ async def advance_claimed(runtime: Runtime, claimed: Claimed) -> RunRow | None:
         raise
     finally:
         claim.halt = Lost()  # for any task that the flow left behind
+        claim.last_step = claim.player = None  # no cycle is left, so the run's memory is free at once
         runtime.leases.runs.pop(claim.fence, None)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 from collections import ChainMap
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,6 +15,7 @@ from handrail._core.parameters import Arguments
 from handrail._core.rules import Proposer
 from handrail._core.tools import Tool, entrance
 from handrail._runtime.halts import Parked
+from handrail._runtime.timers import Timers
 from handrail._store.endings import Wait
 
 if TYPE_CHECKING:
@@ -44,7 +46,7 @@ class Branch:
         self._dropped = False
         self._occurrences: dict[str, int] = {}
         self._forks = 0
-        self._timers: dict[asyncio.Timeout, Branch] = parent._timers if parent else {}  # one for the whole tree
+        self.timers: Timers = parent.timers if parent else Timers()
 
     @property
     def dropped(self) -> bool:
@@ -54,26 +56,24 @@ class Branch:
     def drop(self) -> None:
         """Interrupt its calls and sleeps, and let it start no more. A write to the database is never cut off."""
         self._dropped = True
-        for timer, branch in self._timers.items():
-            if branch.dropped and not timer.expired():
-                timer.reschedule(0)
+        self.timers.expire(lambda branch: branch.dropped)
 
     @property
     def halt(self) -> Dropped | None:
         return Dropped() if self.dropped else None
 
-    async def within(self, seconds: float | None, call: Awaitable[T]) -> T:
+    async def within(self, seconds: float, call: Awaitable[T]) -> T:
         """Raises TimeoutError after that long, or at once should this branch be dropped."""
-        async with asyncio.timeout(seconds) as timer:
-            self._timers[timer] = self
+        async with asyncio.Timeout(None) as limit:
+            self.timers.add(limit, seconds, self)
             try:
                 return await call
             finally:
-                del self._timers[timer]
+                self.timers.remove(limit)
 
     async def sleep(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
-            await self.within(None, asyncio.sleep(0 if self.dropped else seconds))
+            await self.within(math.inf, asyncio.sleep(0 if self.dropped else seconds))
         if self.dropped:
             raise Dropped
 

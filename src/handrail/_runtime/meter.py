@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import secrets
+import weakref
 from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -33,7 +34,7 @@ class Meter:
     one commit. Model calls, and whatever shares a budget or a bulkhead with other runs, hold in the database."""
 
     def __init__(self, claim: Claim) -> None:
-        self._claim = claim
+        self._claim: Claim = weakref.proxy(claim)  # which owns this meter
         self.limits = before_brake(claim.budget)
         self.spent = claim.run.usage
         self.in_family = bool(claim.run.ancestors or claim.run.children)

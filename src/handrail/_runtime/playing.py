@@ -38,6 +38,7 @@ async def play(gate: Gate, path: str, body: Callable[[], Awaitable[str]]) -> Ret
         if not player.done() and root.parked is None:
             claim.brake(claim.time_left()[1], claim.last_step)
     finally:
+        root.timers.close()
         if not player.done():
             player.cancel()
             await asyncio.wait([player], timeout=GRACE_SECONDS)
