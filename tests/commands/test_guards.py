@@ -4,8 +4,10 @@ import asyncio
 from decimal import Decimal
 
 import pytest
+from psycopg import AsyncConnection
 
 from handrail import Allow, App, Approval, Deny, HandrailError, Run
+from handrail._runtime.claim import FRESH_SECONDS
 from handrail.testing import ScriptedModel
 from tests.support.flows import eventually, everything_stored, settled, skip_time, sql
 from tests.support.refunds import HOUR
@@ -122,6 +124,35 @@ async def test_a_switch_from_another_process_takes_effect_at_the_next_step(db, t
         assert {item.action for item in await app.operator().status()} == {f"handrail switch on {target}"}
         await elsewhere.operator("omar").switch_on(target)
         assert (await settled(app, info)).status == "completed"
+
+
+@pytest.mark.slow
+async def test_a_switch_thrown_while_a_steps_commit_waits_for_a_lock_stops_the_next_step(postgres_db):
+    app, elsewhere, ran = App("t", db=postgres_db), App("other", db=postgres_db), []
+
+    @app.read
+    async def first() -> None:
+        await locker.execute("SELECT 1 FROM handrail_runs FOR UPDATE")
+
+    @app.read
+    async def second() -> None:
+        ran.append(1)
+
+    @app.flow
+    async def job(run: Run) -> None:
+        await first()
+        await second()
+
+    async def commit_waits():
+        return await (await locker.execute("SELECT 1 FROM pg_locks WHERE NOT granted")).fetchone()
+
+    async with app, elsewhere, await AsyncConnection.connect(postgres_db) as locker:
+        running = asyncio.create_task(app.run(job()))
+        await eventually(commit_waits)
+        await elsewhere.operator("omar").switch_off("tool:second")
+        await asyncio.sleep(FRESH_SECONDS)
+        await locker.rollback()
+        assert ((await running).status, ran) == ("held", [])
 
 
 async def test_a_drain_lets_begun_runs_finish_and_a_tenants_switch_spares_the_others(shop):

@@ -51,6 +51,8 @@ class Codec:
 
     def freeze(self, value: object, what: str) -> tuple[str, Any]:
         """The value as JSON, and as a replay will see it."""
+        if self.annotation is str and type(value) is str and value.isascii():
+            return to_json(value, what), value
         try:
             validator = self._adapter.validator
             checked = validator.validate_python([value])
@@ -156,7 +158,8 @@ def _check_json(raw: bytes, what: str, wrappers: int = 0) -> None:
             f"{what} is {len(raw) / 2**20:.1f} MiB as JSON, and the limit is {MAX_VALUE_BYTES // 2**20} MiB. "
             "Store it elsewhere and pass a reference."
         )
-    if raw.count(b"[") + raw.count(b"{") <= MAX_DEPTH and b"NaN" not in raw and b"Infinity" not in raw:
+    shallow = len(raw) <= MAX_DEPTH or raw.count(b"[") + raw.count(b"{") <= MAX_DEPTH
+    if shallow and raw.find(b"NaN") == raw.find(b"Infinity") == -1:  # `in` takes twice as long on bytes
         return
     try:
         level = [pydantic_core.from_json(raw)]

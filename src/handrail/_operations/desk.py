@@ -29,7 +29,7 @@ class Desk:
 
     async def _run(self, run_id: str, *any_of: Right) -> RunRow:
         """Another tenant's run does not exist, whatever the rights. A starter may act on the runs that they began."""
-        run = await self._db.read(runs.get, clean_text(run_id, 100))
+        run = await self._db.fetch(runs.get, clean_text(run_id, 100))
         if run is None or not self._actor.sees(run.tenant):
             raise NotFound(f"There is no run {run_id!r:.100}. `handrail runs` lists them.")
         own = run.requester == self._actor.name
@@ -39,7 +39,7 @@ class Desk:
         return run
 
     async def _command(self, command_id: str, *any_of: Right) -> CommandRow:
-        command = await self._db.read(commands.get, clean_text(command_id, 100))
+        command = await self._db.fetch(commands.get, clean_text(command_id, 100))
         if command is None or not self._actor.sees(command.tenant):
             raise NotFound(
                 f"There is no command or approval {command_id!r:.100}. `handrail status` lists those that wait."

@@ -1,6 +1,5 @@
 """Starting runs, and continuing ended ones."""
 
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from handrail._core.actors import Actor, Right
@@ -15,7 +14,7 @@ from handrail._operations.desk import LOOK, Desk
 from handrail._runtime.drafts import draft_run
 from handrail._runtime.pinning import pin
 from handrail._runtime.runtime import Runtime
-from handrail._store import controls, family, journal, starts, tenants, users
+from handrail._store import commands, controls, family, journal, starts, tenants, users
 from handrail._store.claims import Claimed
 from handrail._store.controls import Pulse
 from handrail._store.runs import RunRow
@@ -92,14 +91,10 @@ class Starting(Desk):
 
     async def _info(self, run: RunRow) -> RunInfo[Any]:
         """With the result in its declared type, if this app has the flow."""
-        info = await self._db.read(views.read_run, run) if run.commands else views.run_info(run)
+        asked = await self._db.fetch(commands.of_run, run.id) if run.commands else ()
         flow = self._runtime.registry.flows.get((run.flow, run.version))
-        if run.result is None or flow is None or run.app != self._runtime.config.name:
-            return info
-        try:
-            return replace(info, result=flow.parameters.returns.decode(run.result, "The result"))
-        except Invalid:  # the type has changed since
-            return info
+        ours = run.app == self._runtime.config.name
+        return views.run_info(run, asked, flow.parameters.returns if flow and ours else None)
 
     def _check_app(self, run: RunRow) -> None:
         if run.app != self._runtime.config.name:

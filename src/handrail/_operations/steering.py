@@ -75,7 +75,7 @@ class Steering(Desk):
     async def answer(self, run_id: str, value: object, *, step: str | None = None) -> None:
         """Answer a run's question. If it has several, `step` names one."""
         run = await self._run(run_id, Right.OPERATE, Right.APPROVE, Right.START)
-        waiting = await self._db.read(questions.unanswered, run.id) if run.is_open else []
+        waiting = await self._db.fetch(questions.unanswered, run.id) if run.is_open else []
         matching = [question for question in waiting if step in (None, question.name, question.step)]
         if not waiting:
             state = "answered, and waits for a worker" if run.status == Status.INPUT_REQUIRED else run.status

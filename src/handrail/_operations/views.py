@@ -1,5 +1,6 @@
 """Rows as the records that people see."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 from handrail._core.budget import load_budget
 from handrail._core.call import Evidence
 from handrail._core.entries import Entry, Kind, Part
+from handrail._core.errors import Invalid
 from handrail._core.instants import instant
 from handrail._core.lifecycle import UNSETTLED, CommandStatus, Status
 from handrail._core.records import CommandInfo, RunInfo, StepInfo, Timeline
 from handrail._core.stops import load_stop
 from handrail._core.usage import NOTHING
-from handrail._core.values import load
+from handrail._core.values import Codec, load
 from handrail._store import commands, journal, runs
 from handrail._store.commands import CommandRow
 from handrail._store.runs import RunRow
@@ -35,12 +37,12 @@ def read_timeline(tx: Transaction, stale: RunRow) -> Timeline:
     )
 
 
-def run_info(run: RunRow, asked: Iterable[CommandRow] = ()) -> RunInfo[Any]:
+def run_info(run: RunRow, asked: Iterable[CommandRow] = (), returns: Codec | None = None) -> RunInfo[Any]:
     return RunInfo(
         id=run.id,
         flow=run.flow,
         status=Status(run.status),
-        result=load(run.result),
+        result=_result(run.result, returns),
         partial=load(run.partial) or {},
         unsettled=tuple(command_info(c) for c in asked if c.status in UNSETTLED or c.contradicted),
         usage=run.usage,
@@ -62,6 +64,13 @@ def run_info(run: RunRow, asked: Iterable[CommandRow] = ()) -> RunInfo[Any]:
         working_seconds=run.worked,
         erased=bool(run.erased),
     )
+
+
+def _result(text: str | None, returns: Codec | None) -> Any:
+    if text is not None and returns is not None:
+        with contextlib.suppress(Invalid):  # the type has changed since
+            return returns.decode(text, "The result")
+    return load(text)
 
 
 def command_info(command: CommandRow) -> CommandInfo:

@@ -82,7 +82,7 @@ class Visitor(Operator):
 
     async def questions(self, run_id: str) -> list[Question]:
         run = await self._run(run_id, Right.OPERATE, Right.APPROVE, Right.START)
-        asked = await self._db.read(questions.unanswered, run.id) if run.is_open else []
+        asked = await self._db.fetch(questions.unanswered, run.id) if run.is_open else []
         return [Question(step=e.step, text=load(e.arguments)["question"], schema=load(e.result)) for e in asked]
 
     async def news(self, run_id: str, seen: int, status: str | None) -> tuple[list[StepInfo], RunInfo[Any] | None]:

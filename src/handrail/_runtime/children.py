@@ -54,7 +54,7 @@ class ChildWork(Work):
         if (begun := step.last(Part.BEGUN)) is None:
             return None
         child_id, step.started_at = begun.details["child"], begun.started_at
-        child = await claim.guarded(claim.runtime.db.read(runs.get, child_id))
+        child = await claim.guarded(claim.runtime.db.fetch(runs.get, child_id))
         if child is not None and child.is_open:
             message = f"Waiting for the child {child_id} ({self.name})"
             raise Parked(Wait(Status.WAITING, "child", message, facts={"child": child_id}))
@@ -103,7 +103,7 @@ async def tool_calls_left(claim: Claim) -> int | None:
     """The fewest that this run's budget or an ancestor's has left. None if none of them sets a limit."""
     scopes = [(claim.meter.limits, claim.meter.spent)]
     for run_id in (*claim.run.lineage, claim.run.id) if claim.meter.in_family else ():
-        if run := await claim.guarded(claim.runtime.db.read(runs.get, run_id)):
+        if run := await claim.guarded(claim.runtime.db.fetch(runs.get, run_id)):
             scopes.append((before_brake(load_budget(run.budget)), run.usage))
     left = [max(limits.tool_calls - spent.tool_calls, 0) for limits, spent in scopes if limits.tool_calls is not None]
     return min(left, default=None)

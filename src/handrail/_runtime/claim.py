@@ -107,7 +107,7 @@ class Claim:
             raise self.brake(limit, step)
 
     async def switch_against(self, targets: Iterable[str], *, begun: bool = True) -> Switch | None:
-        if time.monotonic() - self._felt_at > FRESH_SECONDS:
+        if self.now() - self.pulse.now > FRESH_SECONDS:
             await self.refresh()
         switches = self.pulse.controls.switches
         return (
@@ -127,7 +127,10 @@ class Claim:
             return None
         token = self.pulse.controls.token
         if self._user is None or self._user[0] != token:
-            self._user = token, await self.guarded(self.runtime.db.read(users.get, self.run.tenant, self.run.requester))
+            self._user = (
+                token,
+                await self.guarded(self.runtime.db.fetch(users.get, self.run.tenant, self.run.requester)),
+            )
         return self._user[1]
 
     def progress(self, stop: Stop | None = None) -> Progress:
@@ -172,8 +175,7 @@ class Claim:
 
     def _feel(self, pulse: Pulse) -> None:
         self.pulse = pulse
-        self._felt_at = time.monotonic()
-        self._clock = max(self._clock, pulse.now - self._felt_at)  # a pulse is always a little old
+        self._clock = max(self._clock, pulse.now - time.monotonic())  # a pulse is always a little old
 
 
 def stop_at(step: Step | None, reason: str, message: str) -> Stop:

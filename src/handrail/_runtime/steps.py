@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from handrail._core.entries import Entry, Kind, Part
@@ -72,11 +73,8 @@ class Step:
         self, part: Part, result: str | None = None, *, usage: Usage = NOTHING, error: str | None = None, **details: Any
     ) -> Entry:
         work = self.work
-        if self.verdict is not None:
-            details["policy"] = self.verdict.version
-        if work.proposed_by != "code":
-            details["proposed_by"] = work.proposed_by
-        details = {name: value for name, value in details.items() if value is not None}
+        policy = None if self.verdict is None else self.verdict.version
+        proposed_by = None if work.proposed_by == "code" else work.proposed_by
         return Entry(
             self.id,
             part,
@@ -87,7 +85,7 @@ class Step:
             None if part == Part.ATTEMPT else work.arguments,
             result,
             error,
-            dump(details) if details else None,
+            _detail(details, policy, proposed_by) if details else _plain_detail(policy, proposed_by),
             self.started_at,
             usage=usage,
         )
@@ -100,3 +98,14 @@ class Step:
     def denial(self) -> Entry:
         reason = self.verdict.reason if self.verdict else ""
         return self.failure(Denied(f"Policy denied {self.work.name}: {reason}"))
+
+
+def _detail(details: dict[str, Any], policy: str | None, proposed_by: str | None) -> str | None:
+    origin = {"policy": policy, "proposed_by": proposed_by}
+    given = {name: value for part in (details, origin) for name, value in part.items() if value is not None}
+    return dump(given) if given else None
+
+
+@lru_cache(maxsize=256)
+def _plain_detail(policy: str | None, proposed_by: str | None) -> str | None:
+    return _detail({}, policy, proposed_by)

@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from enum import Enum, auto
 from typing import Any, NamedTuple, TypeAlias
 
 from sqlalchemy import Connection
@@ -16,6 +17,13 @@ from handrail._store.transaction import Transaction
 
 Work: TypeAlias = Callable[[Transaction], Any]
 PATIENCE_SECONDS = 30.0  # long enough for a database to restart
+
+
+class Access(Enum):
+    FETCH = auto()  # one statement, which needs no transaction around it
+    READ = auto()
+    WRITE = auto()
+    SHARED = auto()  # a worker's writes to its own runs; the time and the token come with BEGIN
 
 
 class Outcome(NamedTuple):
@@ -31,13 +39,15 @@ class Committer:
         self.reached = False  # a server that has never answered is misnamed, not restarting
         self.closing = threading.Event()
         self._memory: dict[str, Any] = {}
-        self._connections: dict[int, Connection] = {}  # by thread
+        # The last one used goes out first, as it has the statements prepared. SQLite's writer keeps to its own, whose
+        # cache no commit of this process spoils.
+        self._idle: tuple[list[Connection], list[Connection]] = [], []
 
     def together(self, batch: Sequence[Work]) -> list[Outcome]:
         """Commit several writes at once. One that fails leaves no trace and does not fail the others."""
         if len(batch) > 1:
             try:
-                with self._transaction(write=True) as tx:
+                with self._transaction(Access.SHARED) as tx:
                     tx.shared = True
                     outcomes = [self._guarded(tx, work) for work in batch]
                     tx.catch_up()
@@ -46,14 +56,14 @@ class Committer:
                 return [Outcome(error=error)] * len(batch)
             except BaseException:  # it was rolled back; taken alone, each write gets its own answer
                 pass
-        return [self.alone(work, write=True) for work in batch]
+        return [self.alone(work, Access.SHARED) for work in batch]
 
-    def alone(self, work: Work, *, write: bool) -> Outcome:
+    def alone(self, work: Work, access: Access) -> Outcome:
         give_up = time.monotonic() + PATIENCE_SECONDS
         pause = 0.01
         while True:
             try:
-                with self._transaction(write=write) as tx:
+                with self._transaction(access) as tx:
                     return Outcome(work(tx), None, tx.made_due)
             except BaseException as raised:
                 error = raised.orig if isinstance(raised, DBAPIError) and raised.orig else raised
@@ -74,15 +84,22 @@ class Committer:
             return Outcome(error=error)
 
     @contextlib.contextmanager
-    def _transaction(self, *, write: bool) -> Iterator[Transaction]:
-        thread = threading.get_ident()
-        connection = self._connections.pop(thread, None) or self.dialect.engine.connect()
+    def _transaction(self, access: Access) -> Iterator[Transaction]:
+        write = access in (Access.WRITE, Access.SHARED)
+        idle = self._idle[write and self.dialect.single_writer]
+        try:
+            connection = idle.pop()
+        except IndexError:
+            connection = self.dialect.engine.connect()
         self.reached = True
         try:
             tx = Transaction(self.dialect, connection, self.clock_offset, self._memory)
-            tx.sql(self.dialect.begin_write if write else self.dialect.begin_read)
-            yield tx
-            self._commit(tx)
+            if access is Access.FETCH:
+                yield tx
+            else:
+                tx.begin(write=write, with_pulse=access is Access.SHARED)
+                yield tx
+                self._commit(tx)
         except BaseException:
             try:
                 connection.connection.rollback()
@@ -93,12 +110,13 @@ class Committer:
         if connection.in_transaction():  # only as far as SQLAlchemy knows, after Alembic or a local command
             connection.close()
         else:
-            self._connections[thread] = connection
+            idle.append(connection)
 
     def disconnect(self) -> None:
         with contextlib.suppress(DBAPIError, *self.dialect.errors):
-            while self._connections:
-                self._connections.popitem()[1].close()
+            for idle in self._idle:
+                while idle:
+                    idle.pop().close()
             self.dialect.engine.dispose()
 
     def _commit(self, tx: Transaction) -> None:

@@ -8,9 +8,9 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from handrail._core.errors import Unavailable
 from handrail._store import upgrade
-from handrail._store.committer import Committer, Outcome, Work
+from handrail._store.committer import Access, Committer, Outcome, Work
 from handrail._store.dialects import dialect_for
-from handrail._store.hints import Announcer
+from handrail._store.hints import Hints
 from handrail._store.transaction import Transaction
 
 P = ParamSpec("P")
@@ -27,7 +27,7 @@ class Database:
         self.dialect = dialect_for(location, lease)
         self.listeners: set[Callable[[], None]] = set()  # told when a commit from this process makes work due
         self._committer = Committer(self.dialect)
-        self._announcer = Announcer(self.dialect)
+        self.hints = Hints(self.dialect)
         self._writer = ThreadPoolExecutor(1, "handrail-writer")
         self._pool = ThreadPoolExecutor(POOL_THREADS, "handrail-db")
         self._queued: _Batch = []
@@ -42,7 +42,7 @@ class Database:
         self._committer.closing.set()
         while self._committing:
             await asyncio.sleep(0.001)
-        await self._announcer.flush()
+        await self.hints.flush()
         await asyncio.to_thread(self._release)
 
     def skip_time(self, seconds: float) -> None:
@@ -54,7 +54,12 @@ class Database:
         return time.time() + self._committer.clock_offset
 
     async def read(self, work: Callable[Concatenate[Transaction, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        value: R = self._result(await self._apart(self._pool, lambda tx: work(tx, *args, **kwargs), write=False))
+        value: R = self._result(await self._apart(self._pool, lambda tx: work(tx, *args, **kwargs), Access.READ))
+        return value
+
+    async def fetch(self, work: Callable[Concatenate[Transaction, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Like `read`, in a third of the trips, for work of a single statement."""
+        value: R = self._result(await self._apart(self._pool, lambda tx: work(tx, *args, **kwargs), Access.FETCH))
         return value
 
     async def write(self, work: Callable[Concatenate[Transaction, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -68,7 +73,7 @@ class Database:
     ) -> R:
         """Commit `work` in a transaction of its own."""
         threads = self._writer if self.dialect.single_writer else self._pool
-        value: R = self._result(await self._apart(threads, lambda tx: work(tx, *args, **kwargs), write=True))
+        value: R = self._result(await self._apart(threads, lambda tx: work(tx, *args, **kwargs), Access.WRITE))
         return value
 
     async def write_shared(
@@ -103,9 +108,9 @@ class Database:
                 done.set_result(outcome)
         loop.call_soon(self._send_queued, loop)  # after those just woken have queued their next writes
 
-    async def _apart(self, threads: ThreadPoolExecutor, work: Work, *, write: bool) -> Outcome:
+    async def _apart(self, threads: ThreadPoolExecutor, work: Work, access: Access) -> Outcome:
         try:
-            started = threads.submit(self._committer.alone, work, write=write)
+            started = threads.submit(self._committer.alone, work, access)
         except RuntimeError:
             return _closed()
         return await asyncio.shield(asyncio.wrap_future(started))
@@ -114,9 +119,9 @@ class Database:
         if outcome.error is not None:
             raise outcome.error
         if outcome.made_due:
-            self._announcer.announce()
             for listener in self.listeners:
                 listener()
+            self.hints.announce(urgent=not self.listeners)
         return outcome.value
 
     def _release(self) -> None:

@@ -20,7 +20,8 @@ class Dialect:
     begin_write: ClassVar[str]
     begin_read: ClassVar[str]
     single_writer: ClassVar[bool]
-    now_sql: ClassVar[str | None]  # None: the database is on this machine, so its clock is ours
+    on_server: ClassVar[bool]  # otherwise it is in this process, and its clock is ours
+    pulse_sql: ClassVar[str]  # the control row's token, and a server's time
 
     engine: Engine
     errors: tuple[type[Exception], ...]  # the driver's
@@ -54,7 +55,8 @@ class SQLite(Dialect):
     begin_write = "BEGIN IMMEDIATE"
     begin_read = "BEGIN"
     single_writer = True
-    now_sql = None
+    on_server = False
+    pulse_sql = "SELECT token FROM handrail_control"
 
     def __init__(self, path: str) -> None:
         if path in ("", ":memory:"):
@@ -90,7 +92,8 @@ class PostgreSQL(Dialect):
     begin_write = "BEGIN ISOLATION LEVEL READ COMMITTED"
     begin_read = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
     single_writer = False
-    now_sql = "date_part('epoch', clock_timestamp())"
+    on_server = True
+    pulse_sql = "SELECT token, date_part('epoch', clock_timestamp()) FROM handrail_control"
 
     def __init__(self, location: str, lease: float) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import secrets
 import sqlite3
 import threading
 from collections.abc import Callable
@@ -16,27 +17,30 @@ GLANCE_SECONDS = 0.08
 RECONNECT_SECONDS = 0.5
 
 
-class Announcer:
+class Hints:
     """Sends NOTIFY after the commit, since inside it PostgreSQL would take one lock for all who notify."""
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
+        self._signature = secrets.token_hex(8)
         self._owed = False
         self._sending: asyncio.Task[None] | None = None
 
-    def announce(self) -> None:
+    def announce(self, *, urgent: bool) -> None:
+        """It is not urgent if a worker in this process has been told, and should get the first look."""
         if self._dialect.single_writer:  # a watcher sees the file change by itself
             return
         self._owed = True
         if self._sending is None:
-            self._sending = asyncio.create_task(self._send_owed(), name="handrail-hints")
+            self._sending = asyncio.create_task(self._send_owed(0 if urgent else GAP_SECONDS), name="handrail-hints")
 
     async def flush(self) -> None:
         if self._sending is not None:
             await asyncio.wait([self._sending])
 
-    async def _send_owed(self) -> None:
+    async def _send_owed(self, delay: float) -> None:
         try:
+            await asyncio.sleep(delay)
             while self._owed:
                 self._owed = False
                 await asyncio.to_thread(self._notify)
@@ -46,28 +50,27 @@ class Announcer:
 
     def _notify(self) -> None:
         with contextlib.suppress(DBAPIError), self._dialect.engine.connect() as connection:
-            connection.exec_driver_sql(f"NOTIFY {CHANNEL}")
+            connection.exec_driver_sql(f"NOTIFY {CHANNEL}, '{self._signature}'")
 
+    async def watch(self, tell: Callable[[], None]) -> None:
+        """Until cancelled, call `tell` whenever another process may have made work due."""
+        while True:
+            with contextlib.suppress(*self._dialect.errors):
+                await (_watch_file(self._dialect, tell) if self._dialect.single_writer else self._listen(tell))
+            await asyncio.sleep(RECONNECT_SECONDS)
 
-async def watch(dialect: Dialect, tell: Callable[[], None]) -> None:
-    """Until cancelled, call `tell` whenever another process may have made work due."""
-    while True:
-        with contextlib.suppress(*dialect.errors):
-            await (_watch_file if dialect.single_writer else _listen)(dialect, tell)
-        await asyncio.sleep(RECONNECT_SECONDS)
+    async def _listen(self, tell: Callable[[], None]) -> None:
+        from psycopg import AsyncConnection
 
-
-async def _listen(dialect: Dialect, tell: Callable[[], None]) -> None:
-    from psycopg import AsyncConnection
-
-    url = dialect.engine.url.set(drivername="postgresql")
-    _, given = dialect.engine.dialect.create_connect_args(url)
-    options = {"connect_timeout": 5, "keepalives_idle": 10, **given, "autocommit": True}
-    async with await AsyncConnection.connect(**options) as connection:
-        await connection.execute(f"LISTEN {CHANNEL}")
-        tell()  # for what was announced while nobody listened
-        async for _ in connection.notifies():
-            tell()
+        engine = self._dialect.engine
+        _, given = engine.dialect.create_connect_args(engine.url.set(drivername="postgresql"))
+        options = {"connect_timeout": 5, "keepalives_idle": 10, **given, "autocommit": True}
+        async with await AsyncConnection.connect(**options) as connection:
+            await connection.execute(f"LISTEN {CHANNEL}")
+            tell()  # for what was announced while nobody listened
+            async for hint in connection.notifies():
+                if hint.payload != self._signature:
+                    tell()
 
 
 async def _watch_file(dialect: Dialect, tell: Callable[[], None]) -> None:

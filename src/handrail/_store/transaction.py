@@ -69,7 +69,7 @@ class Transaction:
     @cached_property
     def now(self) -> float:
         """The database's time when it was first asked for in this transaction."""
-        if self.dialect.now_sql is None:
+        if not self.dialect.on_server:
             return time.time() + self._clock_offset
         return float(self._pulse[1]) + self._clock_offset
 
@@ -80,7 +80,15 @@ class Transaction:
 
     @cached_property
     def _pulse(self) -> Any:
-        return self._cursor.execute(f"SELECT token, {self.dialect.now_sql or 0} FROM handrail_control").fetchone()
+        return self._cursor.execute(self.dialect.pulse_sql).fetchone()
+
+    def begin(self, *, write: bool, with_pulse: bool) -> None:
+        text = self.dialect.begin_write if write else self.dialect.begin_read
+        if with_pulse and self.dialect.on_server:  # to a server, two statements can go in one trip
+            self._cursor.execute(f"{text}; {self.dialect.pulse_sql}").nextset()
+            self._pulse = self._cursor.fetchone()
+        else:
+            self._cursor.execute(text)
 
     def refresh(self) -> None:
         """Forget `now` and `token`, as after a wait for a lock."""

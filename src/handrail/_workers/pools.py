@@ -13,6 +13,7 @@ T = TypeVar("T")
 log = logging.getLogger("handrail")
 POLL_SECONDS = 2.0  # in case a hint is lost
 BLOCKED_SECONDS = 0.1  # work is due, but capped, or locked by another worker
+TAKEN_SECONDS = 0.02  # all that was due has been taken, and should get going before the next look
 FAILURE_SECONDS = 1.0
 
 
@@ -52,10 +53,10 @@ class Pool:
                 await asyncio.sleep(FAILURE_SECONDS)
                 continue
             self.resting = self._spawned == before
-            if next_in == 0 and not self.resting and self.room.free:
-                continue
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(next_in or BLOCKED_SECONDS, POLL_SECONDS)):
+                async with asyncio.timeout(
+                    min(next_in or (BLOCKED_SECONDS if self.resting else TAKEN_SECONDS), POLL_SECONDS)
+                ):
                     await self.wake.wait()
 
     def close(self) -> None:

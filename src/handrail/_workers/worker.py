@@ -12,7 +12,7 @@ from handrail._core.errors import Unavailable
 from handrail._runtime.advance import advance_claimed
 from handrail._runtime.dispatcher import POOL_SIZE
 from handrail._runtime.runtime import Runtime
-from handrail._store import hints, presence, queue
+from handrail._store import presence, queue
 from handrail._store.queue import Skills
 from handrail._store.shares import Room
 from handrail._store.transaction import Transaction
@@ -47,7 +47,7 @@ class Worker:
         db.listeners.add(self._wake)
         turns = [asyncio.Lock() for _ in self._chores]
         feeders = [spawn(pool.feed(take)) for pool, take in self._feeds.items()]
-        tasks = [*feeders, spawn(hints.watch(db.dialect, self._wake)), spawn(self._be_present())]
+        tasks = [*feeders, spawn(db.hints.watch(self._wake)), spawn(self._be_present())]
         tasks += [spawn(self._keep_doing(chore, turn)) for chore, turn in zip(self._chores, turns, strict=True)]
         tasks += [spawn(self._until_idle(turns))] if until_idle else []
         stopping = spawn((stop or asyncio.Event()).wait())

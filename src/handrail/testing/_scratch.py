@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from handrail._core.entries import Entry
+from handrail._store.committer import Access
 from handrail._store.database import Database
 from handrail._store.transaction import Transaction
 
@@ -88,6 +89,7 @@ class ScratchDatabase(Database):
         await self._reach("after", name)
         return value
 
+    fetch = read
     write_alone = write_shared = write
 
     async def _reach(self, side: str, name: str) -> None:
@@ -103,7 +105,9 @@ class ScratchDatabase(Database):
             return work(tx)
 
         # In an empty context, as on the database's own threads: this is not the flow's doing.
-        return self._result(contextvars.Context().run(self._committer.alone, timed, write=write))
+        return self._result(
+            contextvars.Context().run(self._committer.alone, timed, Access.WRITE if write else Access.READ)
+        )
 
 
 def _name(work: Callable[..., Any], args: tuple[Any, ...]) -> str:
