@@ -12,7 +12,7 @@ from handrail.testing import ScriptedModel
 
 THRESHOLD = 100
 MODEL_CALLS = 4  # a run's budget
-TOKENS_A_CALL = 200
+TOKENS_A_CALL = 40  # 30 of them output, which fits the smallest cap that a nearly spent allowance leaves
 LONGEST_FREEZE = 4.0
 
 

@@ -56,6 +56,8 @@ async def trial(postgres, folder: Path, *, runs: int, keys: str, seed: int) -> R
         "seconds": round(time.monotonic() - began),
     }
     found = violations(orders, payments=payments, model_calls=model_calls, approved=approved, runs=ended)
+    for payment in found["lost runs"]:  # the database does not outlive the trial
+        print(f"  Lost: {payment}: {ended.get(payment)}")
     return Report(found, facts, fleet.faults)
 
 

@@ -34,8 +34,8 @@ def make_orders(count: int, seed: int) -> list[Order]:
 
 
 def ration(orders: list[Order]) -> int:
-    """Tokens: room for one call's worst case, and for about half of the tenant's orders."""
-    return 4500 + TOKENS_A_CALL * sum(order.tenant == RATIONED for order in orders) // 2
+    """Tokens: room for one call under a lowered output cap, and for about half of the tenant's orders."""
+    return 500 + TOKENS_A_CALL * sum(order.tenant == RATIONED for order in orders) // 2
 
 
 def violations(orders, *, payments, model_calls, approved, runs) -> dict[str, list[str]]:
