@@ -28,7 +28,8 @@ async def crowd(bank):
     (old,) = await bank.app.operator().runs(limit=1, until=braked.created_at.replace(hour=0, minute=0))
     return [
         *("/", "/inbox", "/reconciliation", "/switches", "/schedules", "/start", "/audit"),
-        *("/runs", "/runs?status=failed", "/runs?flow=dispute", "/runs?tool=refund", f"/runs?after={old.id}"),
+        *("/runs", "/runs?status=failed", "/runs?status=held", "/runs?flow=dispute", "/runs?tool=refund"),
+        f"/runs?after={old.id}",
         *(f"/runs/{braked.id}", f"/runs/{braked.id}/compare", f"/audit?run_id={proposal.run_id}"),
         *(f"/inbox/{proposal.id}", f"/reconciliation/{unknown.id}", "/v1/runs", f"/v1/runs/{braked.id}/events"),
     ]

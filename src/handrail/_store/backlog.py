@@ -19,7 +19,7 @@ class Pile(NamedTuple):
 
 def _pile(tx: Transaction, scope: Window, table: Table, since: Any, *conditions: ColumnElement[bool]) -> Pile:
     given = {"tenant": scope.tenant, "flow": scope.flow}
-    within = (table.c[name] == value for name, value in given.items() if value is not None)
+    within = (tx.dialect.unselective(table.c[name]) == value for name, value in given.items() if value is not None)
     size, oldest = tx.first(select(func.count(), func.min(since)).select_from(table).where(*conditions, *within))
     return Pile(size, max(tx.now - oldest, 0.0) if size else 0.0)
 

@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path
 from typing import Any, ClassVar
 
-from sqlalchemy import URL, Engine, Insert, Table, create_engine, event, make_url
+from sqlalchemy import URL, ColumnElement, Engine, Insert, Table, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from handrail._core.errors import Invalid, MissingExtra, Unavailable
@@ -49,6 +49,10 @@ class Dialect:
         """An INSERT that leaves a conflicting row alone."""
         return table.insert().prefix_with("OR IGNORE")
 
+    def unselective(self, column: ColumnElement[str]) -> ColumnElement[str]:
+        """For a condition that most rows may meet. A planner that keeps statistics sees that by itself."""
+        return column
+
 
 class SQLite(Dialect):
     name = "sqlite"
@@ -82,6 +86,9 @@ class SQLite(Dialect):
 
     def forgo_durability(self) -> None:
         event.listen(self.engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=OFF"))
+
+    def unselective(self, column: ColumnElement[str]) -> ColumnElement[str]:
+        return column + ""  # which no index has
 
     def passing(self, error: Exception) -> bool:
         return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))

@@ -6,10 +6,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, exists, literal_column, or_, select
 
-from handrail._core.lifecycle import CommandStatus
+from handrail._core.lifecycle import CommandStatus, Status
 from handrail._core.values import dump
 from handrail._store import commands
 from handrail._store.commands import CommandRow
+from handrail._store.dialects import Dialect
 from handrail._store.runs import COLUMNS, LIVE, RunRow
 from handrail._store.schema import runs, steps
 from handrail._store.transaction import Transaction
@@ -29,11 +30,15 @@ class RunFilter:
     after: RunRow | None = None  # the last run of the page before
 
 
-def runs_query(wanted: RunFilter, limit: int) -> Any:
-    equal = {"tenant": wanted.tenant, "status": wanted.status, "flow": wanted.flow, "requester": wanted.user}
-    query = select(*COLUMNS).where(
-        runs.c.mode == LIVE, *(runs.c[k] == str(v) for k, v in equal.items() if v is not None)
-    )
+def runs_query(dialect: Dialect, wanted: RunFilter, limit: int) -> Any:
+    rare_status = wanted.status not in (None, Status.COMPLETED)  # its index is then shorter than the tenant's
+    equal = [
+        (dialect.unselective(runs.c.tenant) if rare_status else runs.c.tenant, wanted.tenant),
+        (runs.c.status, wanted.status),
+        (runs.c.flow, wanted.flow),
+        (runs.c.requester, wanted.user),
+    ]
+    query = select(*COLUMNS).where(runs.c.mode == LIVE, *(column == str(v) for column, v in equal if v is not None))
     if wanted.since is not None:
         query = query.where(runs.c.created_at >= wanted.since)
     if wanted.until is not None:
@@ -63,7 +68,7 @@ def _has_step(condition: ColumnElement[bool]) -> ColumnElement[bool]:
 
 def find_runs(tx: Transaction, wanted: RunFilter, limit: int) -> list[RunRow]:
     """The newest first."""
-    return list(map(RunRow._make, tx.all(runs_query(wanted, limit))))
+    return list(map(RunRow._make, tx.all(runs_query(tx.dialect, wanted, limit))))
 
 
 def commands_query(tenant: str | None, status: CommandStatus | None, limit: int, run_id: str | None = None) -> Any:

@@ -36,7 +36,7 @@ from handrail.testing._worker import Observer, Stage, Worker
 
 R = TypeVar("R")
 MAX_ROUNDS = 10_000
-_RUNS = Query(lists.runs_query(lists.RunFilter(), 100_000))
+_RUNS = Query(lambda dialect: lists.runs_query(dialect, lists.RunFilter(), 100_000))
 
 
 class Rows(NamedTuple):
