@@ -56,8 +56,9 @@ async def trial(postgres, folder: Path, *, runs: int, keys: str, seed: int) -> R
         "seconds": round(time.monotonic() - began),
     }
     found = violations(orders, payments=payments, model_calls=model_calls, approved=approved, runs=ended)
-    for payment in found["lost runs"]:  # the database does not outlive the trial
-        print(f"  Lost: {payment}: {ended.get(payment)}")
+    for payment in found["lost runs"][:10]:  # the database does not outlive the trial
+        run = ended.get(payment)
+        print(f"  Lost: {payment}", *([run.status, run.stop, run.wait, run.unsettled] if run else []))
     return Report(found, facts, fleet.faults)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import secrets
+import time
 import weakref
 from collections import Counter
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from handrail._core.budget import Budget, before_brake, exceeded
 from handrail._core.entries import Entry, Kind
 from handrail._core.tools import Tool
 from handrail._core.usage import NOTHING, Usage
-from handrail._store import holds
+from handrail._store import claims, holds
 from handrail._store.holds import Shortfall
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from handrail._runtime.steps import Step
 
 POLL_SECONDS = 0.05  # for holds of other runs, whose release this process may not see
+SWEEP_SECONDS = 1.0  # after waiting so long, a call looks whether those in its way have lost their worker
 
 
 class Hold(NamedTuple):
@@ -47,11 +49,15 @@ class Meter:
         self, step: Step, wanted: Usage, caps: Mapping[str, int], *, priced: bool = True
     ) -> Hold | Shortfall:
         """Wait while only calls in flight are in the way."""
+        claim, sweep_at = self._claim, time.monotonic() + SWEEP_SECONDS
         while True:
-            self._claim.check_going(step)
+            claim.check_going(step)
             outcome = await self._try(wanted, caps, priced)
             if isinstance(outcome, Hold) or not outcome.passing:
                 return outcome
+            if time.monotonic() > sweep_at:
+                await claim.write(claims.sweep, {fence.run_id for fence in claim.runtime.leases.runs})
+                sweep_at = time.monotonic() + SWEEP_SECONDS
             await self._next_release()
 
     async def share(self, step: Step) -> None:

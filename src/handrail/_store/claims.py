@@ -1,6 +1,6 @@
 """Taking and keeping the lease on a run."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -31,6 +31,14 @@ class Renewal(NamedTuple):
 
 
 LAPSED = case((table.c.owner.is_not(None), 1), else_=0)
+LEASE_ENDED = {name: table.c[name] + LAPSED for name in ("epoch", "stalls", "recoveries")} | {"owner": None}
+_END_LEASE = Query(table.update().where(BY_ID).values(LEASE_ENDED))
+_ABANDONED = Query(
+    select(table.c.id)
+    .where(table.c.id.in_(select(holds.table.c.run_id)), table.c.owner.is_(None) | (table.c.due_at + 0 <= NOW))
+    .order_by(table.c.id)
+    .with_for_update(skip_locked=True)
+)
 
 
 def _claiming(which: ColumnElement[bool]) -> Update:
@@ -77,6 +85,17 @@ def _claimed(tx: Transaction, run: RunRow) -> Claimed:
         run = runs.get(tx, run.id) or run
     untouched = run.epoch == 1 and run.retry_of is None
     return Claimed(run, [] if untouched else journal.load(tx, run.id), controls.pulse(tx))
+
+
+def sweep(tx: Transaction, in_hand: Collection[str]) -> None:
+    """End the lapsed leases of runs that still hold budget or slots, and free those. The runs stay due.
+
+    A claim does that too, but none may come while the calls that wait for them fill every worker.
+    """
+    for (run_id,) in tx.all(_ABANDONED, now=tx.now):
+        if run_id not in in_hand:  # after an outage a worker renews its own
+            tx.run(_END_LEASE, run_id=run_id)
+            holds.lapse(tx, run_id)
 
 
 def renew(tx: Transaction, fences: Sequence[Fence], seconds: float) -> Renewal:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Update, bindparam, select
 
 from handrail._store import claims, queue, runs, tenants
-from handrail._store.claims import LAPSED, Claimed
+from handrail._store.claims import LEASE_ENDED, Claimed
 from handrail._store.queue import Due, Skills, Taken
 from handrail._store.runs import RunRow
 from handrail._store.schema import runs as table
@@ -71,9 +71,7 @@ def give_timer(tx: Transaction, parked: RunRow) -> float | None:
 
 def _hiding(which: ColumnElement[bool]) -> Update:
     """A lapsed lease is ended here, or putting off the due time would renew it."""
-    return claims.set_due(which).values(
-        owner=None, epoch=table.c.epoch + LAPSED, stalls=table.c.stalls + LAPSED, recoveries=table.c.recoveries + LAPSED
-    )
+    return claims.set_due(which).values(LEASE_ENDED)
 
 
 def _confirming(which: ColumnElement[bool]) -> Update:
