@@ -47,6 +47,16 @@ async def job(run: Run, item: str) -> int:
     paid = await refund(amount)
     return paid
 """
+DELEGATING = """
+@app.flow
+async def child(run: Run) -> None:
+    await run.{pattern}("settle", "Refund it.", tools=[refund])
+
+@app.flow
+async def job(run: Run) -> None:
+    await run.delegate(child())
+"""
+CALL = "ScriptedModel.call('refund', amount=5)"
 HARMLESS = {
     "a comment": [("    paid =", "    # Now pay.\n    paid =")],
     "a prompt": [("Label it.", "Give it a label, please.")],
@@ -178,6 +188,21 @@ async def test_what_cannot_be_replayed_is_not_called_fitting(sqlite_db, edits, o
         checkup = await checked(new)
     assert (checkup.ok, checkup.fit, checkup.findings[0].outlook) == (ok, 0, outlook)
     assert words in checkup.findings[0].message
+
+
+@pytest.mark.parametrize("pattern", ["agent", "plan"])
+async def test_a_child_that_waits_inside_a_pattern_fits(sqlite_db, pattern):
+    plan = {"steps": [{"id": "pay", "tool": "refund", "arguments": {"amount": 5}}]}
+    edits = [
+        ('ScriptedModel("fee", "fee")', f"ScriptedModel({plan if pattern == 'plan' else CALL})"),
+        (SOURCE[SOURCE.index("@app.flow") :], DELEGATING.format(pattern=pattern)),
+    ]
+    old, new = deploy(sqlite_db, edits), deploy(sqlite_db, edits)
+    async with old.app, new.app:
+        await old.app.run(old.job(), user="lee")
+        assert len(await old.app.operator().approvals()) == 1
+        checkup = await new.app.operator().check()
+    assert (checkup.ok, checkup.fit) == (True, 2)
 
 
 async def test_a_new_read_before_a_recorded_step_is_done_and_the_run_goes_on(sqlite_db):

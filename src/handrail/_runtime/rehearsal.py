@@ -116,6 +116,7 @@ class _ReadOnly:
 
     def __init__(self, runtime: Runtime) -> None:
         self.read: Callable[..., Awaitable[Any]] = runtime.db.read
+        self.fetch: Callable[..., Awaitable[Any]] = runtime.db.fetch
         self.local_time = runtime.db.local_time
 
     async def write(self, *_: object, **__: object) -> NoReturn:
