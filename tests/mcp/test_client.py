@@ -17,7 +17,7 @@ from handrail import App, Approval, Call, HandrailError, Run
 from handrail.mcp import Server
 from handrail.mcp._arguments import SchemaParameters
 from handrail.testing import ScriptedModel
-from tests.support.flows import eventually
+from tests.support.flows import eventually, skip_time
 from tests.support.hosting import hosted
 from tests.support.services import free_port
 
@@ -48,8 +48,8 @@ class Shop:
         server = SdkServer("shop", on_list_tools=self.list_tools, on_call_tool=self.call_tool)
         return hosted(lambda _: server.streamable_http_app(json_response=True), self.port)
 
-    async def app(self, model=None, **options):
-        app = App("shop", db=self.folder / "handrail.db", model=model)
+    async def app(self, model=None, concurrency=None, **options):
+        app = App("shop", db=self.folder / "handrail.db", model=model, concurrency=concurrency)
         options = {"reads": ["look"], "url": f"http://127.0.0.1:{self.port}/mcp"} | options
         server = await asyncio.to_thread(Server, app, "shop", schemas=self.folder / "shop.json", **options)
 
@@ -173,6 +173,21 @@ async def test_the_servers_switch_holds_all_its_tools(shop):
 
 
 @pytest.mark.slow
+async def test_with_no_worker_up_a_read_gets_the_slot_of_a_command_whose_sender_is_gone(shop):
+    async with shop.opened(concurrency={"server:shop": 1}) as (frozen, _, pay):
+        await frozen._runtime.leases.close()
+        paying = asyncio.create_task(frozen.run(pay("pay", "slow")))
+        await eventually(lambda: shop.calls)
+        app, _, use = await shop.app(concurrency={"server:shop": 1})
+        async with app, asyncio.timeout(40):
+            skip_time(app, 3600)
+            assert (await app.run(use("look", "A"))).result == "look A"
+            _, sender = await app.operator().runs()
+            assert [command.status for command in sender.unsettled] == ["unknown"]
+        paying.cancel()
+        await asyncio.wait([paying])
+
+
 async def test_an_agent_reads_freely_and_its_command_waits_for_approval(shop):
     model = ScriptedModel(ScriptedModel.call("look", order="A"), ScriptedModel.call("pay", order="A"), "Paid.")
     async with shop.opened(model=model) as (app, server, _):

@@ -15,7 +15,7 @@ from handrail._core.budget import Budget, before_brake, exceeded
 from handrail._core.entries import Entry, Kind
 from handrail._core.tools import Tool
 from handrail._core.usage import NOTHING, Usage
-from handrail._store import claims, holds
+from handrail._store import claims, holds, sending
 from handrail._store.holds import Shortfall
 
 if TYPE_CHECKING:
@@ -56,7 +56,9 @@ class Meter:
             if isinstance(outcome, Hold) or not outcome.passing:
                 return outcome
             if time.monotonic() > sweep_at:
-                await claim.write(claims.sweep, {fence.run_id for fence in claim.runtime.leases.runs})
+                leases = claim.runtime.leases
+                await claim.write(claims.sweep, {fence.run_id for fence in leases.runs})
+                await claim.write(sending.sweep, {command_id for command_id, _ in leases.commands})
                 sweep_at = time.monotonic() + SWEEP_SECONDS
             await self._next_release()
 

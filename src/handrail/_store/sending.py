@@ -1,9 +1,9 @@
 """The last checks before a command leaves, and its lease while it is being sent."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam
+from sqlalchemy import Connection, bindparam, select
 
 from handrail._core.actors import SYSTEM
 from handrail._core.instants import earliest
@@ -15,7 +15,7 @@ from handrail._store.commands import CommandRow
 from handrail._store.commands import table as command_table
 from handrail._store.controls import Pulse
 from handrail._store.outcomes import Success
-from handrail._store.runs import RunRow
+from handrail._store.runs import NOW, RunRow
 from handrail._store.transaction import Query, Transaction
 from handrail._store.users import UserRow
 
@@ -26,6 +26,11 @@ _RENEW = Query(
         command_table.c.attempt == bindparam("of_attempt"),
         command_table.c.status == CommandStatus.SENDING.value,
     )
+)
+_ABANDONED = Query(
+    select(command_table.c.id)
+    .where(command_table.c.id.in_(select(slots.table.c.owner)), command_table.c.due_at + 0 <= NOW)
+    .order_by(command_table.c.id)
 )
 
 
@@ -78,6 +83,13 @@ def tick(tx: Transaction, command_id: str) -> View:
         else:
             outcomes.lose(tx, command, "the worker that was sending it is gone", tx.now)
     return view(tx, command_id)
+
+
+def sweep(tx: Transaction, in_hand: Collection[str]) -> None:
+    """Free the slots of commands whose sender is gone. A worker would too, but there may be none."""
+    for (command_id,) in tx.all(_ABANDONED, now=tx.now):
+        if command_id not in in_hand:
+            tick(tx, command_id)
 
 
 def begin(tx: Transaction, command_id: str, clearance: Clearance) -> tuple[CommandRow, bool]:
