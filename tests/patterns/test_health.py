@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from handrail import App, Budget, Declined, Price, Run, Transient
+from handrail._runtime.claim import FRESH_SECONDS
+from handrail._runtime.meter import Meter
 from handrail._store import breakers
 from handrail.testing import ScriptedModel
 from tests.support.flows import eventually, settled, skip_time
@@ -109,6 +111,17 @@ async def test_five_failures_stop_every_worker_and_one_probe_lets_them_all_go_on
     assert dependency.calls == 11
 
 
+async def test_a_call_that_its_budget_stops_does_not_use_up_the_probe(db):
+    dependency = Dependency(ConnectionResetError())
+    async with worker(db, dependency) as app:
+        *_, fifth = [await app.run(app.use("model")) for _ in range(5)]
+        assert fifth.status == "waiting"  # and then has no retry left
+        dependency.fault = None
+        skip_time(app, COOLDOWN + 2)
+        assert (await settled(app, fifth)).stop.reason == "retries"
+        assert (await app.run(app.use("model"))).result == "fine"
+
+
 async def test_a_probe_that_fails_doubles_the_wait(db):
     dependency = Dependency(Transient("busy"))
     async with worker(db, dependency) as app:
@@ -168,6 +181,33 @@ async def test_a_bulkhead_caps_the_calls_of_all_workers_and_holds_up_nothing_els
         dependency.open.set()
         assert await all_ended(apps[0], await asyncio.gather(*runs)) == ["fine"] * 6
     assert (dependency.peak, dependency.calls) == (2, 6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "status"),
+    [
+        ("read", lambda omar: omar.switch_off("tool:read"), "held"),
+        ("read", lambda omar: omar.remove_user("lee"), "failed"),
+        ("model", lambda omar: omar.switch_off("model:scripted"), "held"),
+        ("model", lambda omar: omar.switch_off("runs"), "held"),
+    ],
+)
+async def test_a_call_that_waited_its_turn_obeys_what_changed_meanwhile(db, monkeypatch, kind, change, status):
+    dependency, waits, next_release = Dependency(), [], Meter._next_release
+    dependency.open.clear()
+    monkeypatch.setattr(Meter, "_next_release", lambda meter: waits.append(1) or next_release(meter))
+    async with worker(db, dependency, concurrency={"tool:read": 1, "model:scripted": 1}) as app:
+        await app.operator("omar").add_user("lee")
+        first = asyncio.create_task(app.run(app.use(kind)))
+        await eventually(lambda: dependency.in_flight)
+        second = asyncio.create_task(app.run(app.use(kind), user="lee"))
+        await eventually(lambda: waits)
+        await change(app.operator("omar"))
+        await asyncio.sleep(FRESH_SECONDS)
+        dependency.open.set()
+        first, second = await asyncio.gather(first, second)
+    assert (first.status, second.status, dependency.calls) == ("completed", status, 1)
+    assert second.usage.model_calls == second.usage.tool_calls == 0
 
 
 def with_fallback(db, first, **options):

@@ -95,7 +95,9 @@ class ModelWork(Attempted):
             reply = await endpoint.request(prompt, timeout=seconds)
             return self._judge(claim, step, reply, hold, squeeze, endpoint.name)
 
-        return Attempt(call, hold, (f"model:{endpoint.name}",), {"model": endpoint.name}, standbys)
+        return Attempt(
+            call, hold, (f"model:{endpoint.name}",), _targets(endpoint.name), {"model": endpoint.name}, standbys
+        )
 
     async def _apply_release(self, claim: Claim, name: str) -> None:
         runtime, flow = claim.runtime, claim.run.flow
@@ -116,13 +118,11 @@ class ModelWork(Attempted):
         for index in [*range(first, len(names)), *range(first)]:
             name = names[index]
             until = max((f.get("asked_until", 0.0) for f in failures if f.get("model") == name), default=0.0)
-            if found := await claim.switch_against((f"model:{name}", f"model:{name.partition(':')[2]}")):
+            if found := await claim.switch_against(_targets(name)):
                 switch = found
             elif until > claim.now():
                 asked_until.append(until)
-            elif blocked := await claim.guarded(
-                health.open_breaker(claim.runtime, claim.pulse, claim.now(), (f"model:{name}",), self.time_limit(claim))
-            ):
+            elif blocked := health.cooling(claim.runtime, claim.pulse, claim.now(), (f"model:{name}",)):
                 obstacle = blocked
             else:
                 return models[index], len(names) - 1 - index if index >= first else 0
@@ -141,7 +141,7 @@ class ModelWork(Attempted):
         wrong = [entry for entry in step.history if "correction" in entry.details]
         history = [Exchange(Reply(load(entry.result)), remark=entry.details["correction"]) for entry in wrong]
         prompt = replace(self.prompt, history=(*self.prompt.history, *history))
-        caps = claim.runtime.config.caps((f"model:{endpoint.name}", f"model:{endpoint.name.partition(':')[2]}"))
+        caps = claim.runtime.config.caps(_targets(endpoint.name))
         squeeze = None
         while True:
             wanted = replace(endpoint.worst_case(prompt), retries=retry_usage(step))
@@ -190,6 +190,11 @@ class ModelWork(Attempted):
         remark = f"{problem} Answer again, in full, with that put right."
         said = dump(clean_text(reply.text, _QUOTED))
         return step.entry(Part.ATTEMPT, said, usage=used, message=problem, correction=remark, **details)
+
+
+def _targets(model: str) -> tuple[str, str]:
+    """Switches and bulkheads name a model with or without its provider."""
+    return f"model:{model}", f"model:{model.partition(':')[2]}"
 
 
 def _overrun(claim: Claim, held: Usage, used: Usage) -> tuple[str, str] | None:

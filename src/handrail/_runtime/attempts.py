@@ -18,6 +18,7 @@ from handrail._core.usage import NOTHING, Usage
 from handrail._runtime import health
 from handrail._runtime.claim import Claim
 from handrail._runtime.halts import Parked
+from handrail._runtime.judging import judge
 from handrail._runtime.meter import Hold
 from handrail._runtime.steps import Step, Work
 from handrail._store.endings import Wait
@@ -35,6 +36,7 @@ class Attempt(NamedTuple):
     call: Callable[[float], Awaitable[Tried]]  # given its seconds; raises CallFailed
     hold: Hold | None = None
     dependencies: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()  # of the switches that bar it
     details: dict[str, Any] | None = None
     standbys: int = 0  # fallbacks that are still to be tried, and need a share of the step's time
 
@@ -58,9 +60,12 @@ class Attempted(Work):
         attempt = await self.prepare(claim, step)
         if not isinstance(attempt, Attempt):
             return attempt and await claim.record(step, attempt)
-        if halt := claim.halt or step.branch.halt:  # it came while this one was reserving
+        barred = attempt.hold is not None and await self._is_barred(claim, step, attempt)
+        if (halt := claim.halt or step.branch.halt) or barred:  # it came while this one was reserving
             await claim.commit(step, None, attempt.hold)
-            raise halt
+            if halt:
+                raise halt
+            return None
         step.started_at, began = claim.now(), time.monotonic()
         tried, answered = await self._try(claim, step, attempt)
         entry = tried.entry._replace(seconds=time.monotonic() - began)
@@ -71,6 +76,20 @@ class Attempted(Work):
         if braked is not None:
             raise braked
         return entry if entry.part == Part.OUTCOME else None
+
+    async def _is_barred(self, claim: Claim, step: Step, attempt: Attempt) -> bool:
+        """By a switch, policy or a breaker, any of which may have changed while it waited for its hold."""
+        runtime = claim.runtime
+        if await claim.switch_against(attempt.targets):
+            return True
+        if self.tool is not None and step.judged_under != claim.pulse.controls.token:
+            requester = await claim.requester()
+            if judge(runtime.policy, self.tool, self.values, self.proposed_by, claim.run, requester).outcome == "deny":
+                return True
+        if claim.halt or step.branch.halt or not claim.pulse.controls.breakers:
+            return False
+        asking = health.open_breaker(runtime, claim.pulse, claim.now(), attempt.dependencies, self.time_limit(claim))
+        return await claim.guarded(asking) is not None
 
     @hooks.call
     async def _try(self, claim: Claim, step: Step, attempt: Attempt) -> tuple[Tried, bool]:
@@ -141,7 +160,7 @@ async def pause_until(claim: Claim, step: Step, until: float, why: str) -> bool:
     return True
 
 
-async def wait_for_breaker(claim: Claim, step: Step, obstacle: tuple[str, float]) -> None:
+async def wait_for_breaker(claim: Claim, step: Step, obstacle: health.Obstacle) -> None:
     """Each run comes back at a time of its own, so that a recovering dependency is not rushed."""
     words, until = obstacle
     seconds = until - claim.now()

@@ -107,7 +107,7 @@ class Claim:
             raise self.brake(limit, step)
 
     async def switch_against(self, targets: Iterable[str], *, begun: bool = True) -> Switch | None:
-        if self.now() - self.pulse.now > FRESH_SECONDS:
+        if time.monotonic() - self.pulse.since > FRESH_SECONDS:
             await self.refresh()
         switches = self.pulse.controls.switches
         return (

@@ -44,6 +44,7 @@ class Gate:
             if switch := await claim.switch_against(work.tool.targets if work.tool else ()):
                 raise claim.held_by(switch)
             if work.tool is not None:
+                step.judged_under = claim.pulse.controls.token
                 step.verdict = await self.verdict(work.tool, work.values, work.proposed_by)
             if step.verdict is not None and step.verdict.outcome == "deny":
                 outcome = await work.deny(claim, step, step.verdict)

@@ -10,18 +10,34 @@ from handrail._store.controls import Pulse
 if TYPE_CHECKING:
     from handrail._runtime.runtime import Runtime
 
+Obstacle = tuple[str, float]  # what is in the way, in words, and when to ask again
+
 
 async def open_breaker(
     runtime: Runtime, pulse: Pulse, now: float, dependencies: tuple[str, ...], seconds: float
-) -> tuple[str, float] | None:
-    """None if a call of up to `seconds` may go. Otherwise what is in the way, in words, and when to ask again."""
-    app, known = runtime.config.name, pulse.controls.breakers
-    opened = [(until, name) for name in dependencies if (until := known.get((app, name))) is not None]
-    if not opened:
+) -> Obstacle | None:
+    """None if a call of up to `seconds` may go. Ask this last, as the call may become the probe that others await."""
+    if obstacle := cooling(runtime, pulse, now, dependencies):
+        return obstacle
+    if not _opened(runtime, pulse, dependencies):
         return None
-    until, name = max(opened)
-    found = (name, until) if until > now else await runtime.db.write(breakers.admit, app, dependencies, seconds)
-    return found and (f"the circuit breaker of {found[0]} is open, after repeated failures", found[1])
+    found = await runtime.db.write(breakers.admit, runtime.config.name, dependencies, seconds)
+    return found and _obstacle(*found)
+
+
+def cooling(runtime: Runtime, pulse: Pulse, now: float, dependencies: tuple[str, ...]) -> Obstacle | None:
+    """A breaker that lets nothing through yet, not even a probe."""
+    until, name = max(_opened(runtime, pulse, dependencies), default=(now, ""))
+    return _obstacle(name, until) if until > now else None
+
+
+def _opened(runtime: Runtime, pulse: Pulse, dependencies: tuple[str, ...]) -> list[tuple[float, str]]:
+    app, known = runtime.config.name, pulse.controls.breakers
+    return [(until, name) for name in dependencies if (until := known.get((app, name))) is not None]
+
+
+def _obstacle(name: str, until: float) -> Obstacle:
+    return f"the circuit breaker of {name} is open, after repeated failures", until
 
 
 async def report(runtime: Runtime, pulse: Pulse, dependencies: tuple[str, ...], *, answered: bool) -> None:

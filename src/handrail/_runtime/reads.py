@@ -38,11 +38,10 @@ class ReadWork(Attempted):
 
     async def prepare(self, claim: Claim, step: Step) -> Attempt | None:
         runtime, dependencies = claim.runtime, self.tool.dependencies
-        if claim.pulse.controls.breakers:
-            asking = health.open_breaker(runtime, claim.pulse, claim.now(), dependencies, self.time_limit(claim))
-            if obstacle := await claim.guarded(asking):
-                await wait_for_breaker(claim, step, obstacle)
-                return None
+        pulse = claim.pulse
+        if pulse.controls.breakers and (obstacle := health.cooling(runtime, pulse, claim.now(), dependencies)):
+            await wait_for_breaker(claim, step, obstacle)
+            return None
         wanted = Usage(tool_calls=1, retries=1) if retry_usage(step) else ONE_TOOL_CALL
         hold = await claim.meter.require(step, wanted, runtime.config.caps(dependencies))
         # An attempt may have changed its arguments in place, so a further one gets them anew.
@@ -57,7 +56,10 @@ class ReadWork(Attempted):
             deps=runtime.deps,
         )
         return Attempt(
-            lambda _: _outcome(step, runtime.executor.handle(self.tool, call, values), wanted), hold, dependencies
+            lambda _: _outcome(step, runtime.executor.handle(self.tool, call, values), wanted),
+            hold,
+            dependencies,
+            self.tool.targets,
         )
 
 

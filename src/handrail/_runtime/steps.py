@@ -61,6 +61,7 @@ class Step:
     started_at: float
     history: list[Entry] = field(default_factory=list)
     verdict: Verdict | None = None
+    judged_under: str = ""  # the controls' token, which changes with any role
 
     @property
     def place(self) -> str:

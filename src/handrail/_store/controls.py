@@ -50,10 +50,11 @@ class Pulse(NamedTuple):
 
     now: float
     controls: Controls
+    since: float  # on this process's monotonic clock; the controls were read no earlier
 
 
 def pulse(tx: Transaction) -> Pulse:
-    return Pulse(tx.now, current(tx))
+    return Pulse(tx.now, current(tx), tx.began)
 
 
 def current(tx: Transaction) -> Controls:

@@ -58,6 +58,7 @@ class Transaction:
         self.dialect = dialect
         self.connection = connection
         self.memory = memory  # lasts as long as the Database, for caches that check themselves
+        self.began = time.monotonic()
         self.writes = 0
         self.made_due = False  # set when workers have something new to do
         self.shared = False
