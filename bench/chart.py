@@ -13,8 +13,10 @@ OURS, THEIRS, INK = "#0b6bcb", "#b4bcc6", "#1f2933"
 
 
 def svg(comparisons: list[Comparison]) -> str:
+    """Draws the comparisons whose target is a ratio to a peer, or all of them if there is none."""
+    races = [each for each in comparisons if any(target.peer for target in each.metric.targets)]
     shapes, top = [], MARGIN
-    for comparison in comparisons:
+    for comparison in races or comparisons:
         shapes += panel(comparison, top)
         top += HEADER + ROW * len(comparison.samples) + MARGIN
     return "\n".join(

@@ -58,3 +58,16 @@ def test_a_real_trial_reaches_the_chart():
     assert [trial.error for trial in trials] == [None]
     drawing = ElementTree.fromstring(chart.svg(list(report.compare(small, trials))))
     assert {"Floor", report.figure(trials[0].figures["rate"])} <= set(drawing.itertext())
+
+
+@pytest.mark.parametrize(
+    ("workload", "panels"),
+    [
+        ("waiting-sqlite", ["time to resume"]),
+        ("queue-sqlite", ["enqueued", "one worker process", "two worker processes"]),
+    ],
+)
+def test_the_chart_keeps_to_the_races_with_peers_if_there_are_any(workload, panels):
+    trial = Trial(workload, "handrail", {metric.name: 1 for metric in BY_NAME[workload].metrics})
+    drawing = ElementTree.fromstring(chart.svg(list(report.compare(plan(workload, []), [trial]))))
+    assert [text.partition(",")[0] for text in drawing.itertext() if "is better" in text] == panels
