@@ -36,7 +36,7 @@ async def trial(postgres, folder: Path, *, runs: int, keys: str, seed: int) -> R
     (folder / "model.log").touch()
     async with app:
         await _prepare(app, orders)
-        with Fleet(postgres, settings, folder / "workers.log") as fleet:
+        with Fleet(postgres, settings, folder) as fleet:
             async with asyncio.TaskGroup() as tasks:
                 tormentor = tasks.create_task(_torment(app, fleet, runs, random.Random(seed)))
                 resumed = await _attend(app, orders, approved, tormentor)
