@@ -155,6 +155,14 @@ async def test_not_done_is_refused_until_the_request_can_no_longer_show_up(bank,
     assert "Settled: it was not done." in (await dana.submit(address, form)).text
 
 
+async def test_an_unknown_outcome_past_the_end_of_the_list_can_still_be_settled(bank, dana, monkeypatch):
+    monkeypatch.setattr("handrail._operations.reconciling.MAX_LISTED", 1)
+    commands = [await bank.unknown(), await bank.unknown()]
+    assert len(await bank.app.operator().unknown()) == 1
+    for command in commands:
+        assert "Record as done" in (await dana.get(f"/reconciliation/{command.id}")).text
+
+
 async def test_an_expired_proposal_cannot_be_approved_and_can_be_raised_again(bank, person):
     proposal = await bank.proposal()
     skip_time(bank.app, timedelta(hours=9).total_seconds())

@@ -22,10 +22,11 @@ async def backlog(visit: Here) -> Response:
 async def doubt(visit: Here, command_id: str) -> Response:
     command = await visit.me.command(command_id)
     visit.me.actor.require(*LOOK)
-    # The list also has a command whose sender is gone, which its row does not say yet.
-    listed = next((each for each in await visit.me.unknown() if each.id == command.id), None)
+    if command.status == CommandStatus.SENDING:  # its sender may be gone, which only the list says yet
+        command = next((each for each in await visit.me.unknown() if each.id == command.id), command)
+    doubtful = command.status == CommandStatus.UNKNOWN or command.contradicted
     fields = _result_form(visit, command).filled(visit.form)
-    return visit.page("doubt", command=listed or command, doubtful=listed is not None, fields=fields)
+    return visit.page("doubt", command=command, doubtful=doubtful, fields=fields)
 
 
 @router.post("/{command_id}/ask")
