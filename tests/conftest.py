@@ -102,9 +102,9 @@ def shared_data():
 
 
 def fail_skip_in_ci(report):
-    if in_ci() and report.skipped and not hasattr(report, "wasxfail"):
+    if in_ci() and report.skipped:
         report.outcome = "failed"
-        report.longrepr = f"Nothing may be skipped in CI. {report.longrepr[2]}"
+        report.longrepr = f"Nothing may be skipped in CI. {report.longrepr}"
     return report
 
 
